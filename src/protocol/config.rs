@@ -1,0 +1,77 @@
+//! What a node is told at its start.
+
+use core::{ops::RangeInclusive, time::Duration};
+use std::sync::Arc;
+
+use super::{NodeId, Profile};
+
+/// Below this, a beat nears the timers' resolution. Above it, a lost leader is an outage.
+pub const LEASE_RANGE: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(60);
+
+/// Every voter links to every other, so the list stays short.
+pub const MAX_VOTERS: usize = 15;
+
+/// When a node may win.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Candidacy {
+    /// Whenever it is well.
+    Always,
+    /// Only while its application holds a campaign.
+    Campaign,
+    /// Never: a witness or an observer.
+    Never,
+}
+
+/// The fixed facts of one node's process.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The election's name.
+    pub election: String,
+    /// This node.
+    pub me: Arc<Profile>,
+    /// Drawn at random for each process.
+    pub incarnation: u64,
+    /// The voters by ascending id, as they are shown until they introduce themselves.
+    pub voters: Vec<Arc<Profile>>,
+    /// Within [`LEASE_RANGE`].
+    pub lease: Duration,
+    /// How long a campaigning application may take to stop.
+    pub drain_timeout: Duration,
+    /// When this node may win.
+    pub candidacy: Candidacy,
+    /// The application's progress at the start.
+    pub zxid: i64,
+    /// Whether the application counts as well at the start.
+    pub well: bool,
+    /// Whether the voters are known to include ZooKeeper servers.
+    pub zookeeper: bool,
+    /// How many guests a voter admits.
+    pub max_guests: usize,
+}
+
+impl Config {
+    /// Whether `id` is in the voter list.
+    pub fn is_voter(&self, id: NodeId) -> bool {
+        self.voter(id).is_some()
+    }
+
+    /// Whether this node is a voter.
+    pub fn votes(&self) -> bool {
+        self.is_voter(self.me.id)
+    }
+
+    /// Always that of the configured voters, however many can be reached.
+    pub fn majority(&self) -> usize {
+        self.voters.len() / 2 + 1
+    }
+
+    /// The voters' ids, ascending.
+    pub fn voter_ids(&self) -> impl Iterator<Item = NodeId> + '_ {
+        self.voters.iter().map(|voter| voter.id)
+    }
+
+    pub(super) fn voter(&self, id: NodeId) -> Option<&Arc<Profile>> {
+        self.voters.iter().find(|voter| voter.id == id)
+    }
+}

@@ -1,0 +1,173 @@
+//! What goes into the state machine, and what comes out.
+
+use core::net::IpAddr;
+use std::{collections::VecDeque, sync::Arc};
+
+use super::{
+    Answer, CampaignError, Declined, Heartbeat, Message, NodeId, Profile, StepDown, Stored,
+    StreamId,
+};
+
+/// One TCP connection whose handshake is done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Connection {
+    /// Rises with each connection of this process.
+    pub serial: u64,
+    /// The id that was dialled, or that the handshake gave.
+    pub peer: NodeId,
+    /// Whether this node dialled it.
+    pub dialled: bool,
+}
+
+/// Why a connection is refused. A closed set, so that it can label a metric.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    /// The peer belongs to another election.
+    Election,
+    /// The peer names other voters.
+    Voters,
+    /// One end is not the node that the other meant to reach.
+    WrongNode,
+    /// Another process with that id still answers.
+    Duplicate,
+    /// A limit was reached.
+    Limit,
+    /// The peer's bytes or values make no sense.
+    Malformed,
+    /// The TLS handshake or the certificate failed.
+    Tls,
+    /// The peer refused this node, for a reason of its own.
+    ByPeer,
+}
+
+impl Cause {
+    /// Every cause.
+    pub const ALL: [Self; 8] = [
+        Self::Election,
+        Self::Voters,
+        Self::WrongNode,
+        Self::Duplicate,
+        Self::Limit,
+        Self::Malformed,
+        Self::Tls,
+        Self::ByPeer,
+    ];
+
+    /// Its name in logs and metrics.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Election => "election",
+            Self::Voters => "voters",
+            Self::WrongNode => "wrong_node",
+            Self::Duplicate => "duplicate",
+            Self::Limit => "limit",
+            Self::Malformed => "malformed",
+            Self::Tls => "tls",
+            Self::ByPeer => "by_peer",
+        }
+    }
+}
+
+/// Why a dial or a connection ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// For a person to read.
+    pub reason: String,
+    /// Set if one end turned the other down, as opposed to being out of reach.
+    pub refusal: Option<Cause>,
+}
+
+impl Failure {
+    /// The peer could not be reached, or went away.
+    pub fn lost(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), refusal: None }
+    }
+
+    /// One end turned the other down.
+    pub fn refused(cause: Cause, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), refusal: Some(cause) }
+    }
+}
+
+/// Something that happened.
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// Only time has passed.
+    Tick,
+    /// A connection is ready for frames. The address is its far end.
+    Opened(Connection, IpAddr),
+    /// A message arrived.
+    Received(Connection, Message),
+    /// A connection ended by itself.
+    Closed(Connection, Failure),
+    /// An [`Output::Dial`] came to nothing.
+    DialFailed(NodeId, Failure),
+    /// The last [`Output::Store`] is on disk.
+    Stored,
+    /// The last [`Output::Store`] failed, and may or may not be on disk.
+    StoreFailed,
+    /// The application reported its progress.
+    Progress(i64),
+    /// The application's health changed.
+    Well(bool),
+    /// End a leadership. It may be lost on the way, and repeating it is harmless.
+    StepDown(StepDown),
+    /// The application opened a campaign.
+    CampaignOpened(StreamId),
+    /// The application sent a heartbeat.
+    Heartbeat(StreamId, Heartbeat),
+    /// The campaign's stream ended, in whatever way.
+    CampaignClosed(StreamId),
+    /// The process is about to exit: hand over, and win no more.
+    ShutDown,
+}
+
+/// Something that the driver must do, in order.
+#[derive(Clone, Debug)]
+pub enum Output {
+    /// Look this voter up and connect to it. If it is configured by name, try the address too.
+    Dial(NodeId, Option<IpAddr>),
+    /// Send a message. It is lost only if the connection ends.
+    Send(Connection, Message),
+    /// Close a connection, after what was sent on it.
+    Close(Connection),
+    /// Write the state file, then give [`Input::Stored`] or [`Input::StoreFailed`].
+    Store(Stored),
+    /// Answer a campaign.
+    Answer(StreamId, Answer),
+    /// End a campaign's stream with an error.
+    EndCampaign(StreamId, CampaignError),
+    /// Tell whoever asked for that successor.
+    Declined(Declined),
+    /// Tell the operator.
+    Event(Event),
+}
+
+/// Something that an operator cares about.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A link came up.
+    Linked(Arc<Profile>),
+    /// A peer was lost, or a voter cannot be reached. Said once, not for each attempt.
+    Unlinked(Arc<Profile>, String),
+    /// A connection was refused. Said for each attempt.
+    Refused(NodeId, Cause, String),
+}
+
+/// The queue of outputs that every part of the state machine appends to.
+#[derive(Debug, Default)]
+pub(super) struct Outputs(VecDeque<Output>);
+
+impl Outputs {
+    pub fn push(&mut self, output: Output) {
+        self.0.push_back(output);
+    }
+
+    pub fn send(&mut self, connection: Connection, message: Message) {
+        self.push(Output::Send(connection, message));
+    }
+
+    pub fn pop(&mut self) -> Option<Output> {
+        self.0.pop_front()
+    }
+}

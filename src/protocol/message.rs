@@ -1,0 +1,309 @@
+//! What nodes say to each other.
+
+use core::{fmt, net::IpAddr, time::Duration};
+use std::sync::Arc;
+
+use super::Time;
+
+/// A node's id; ZooKeeper's `sid`.
+pub type NodeId = i64;
+
+/// The number of a leadership, and its fencing token.
+pub type Epoch = i64;
+
+/// How others see a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Profile {
+    /// Its id.
+    pub id: NodeId,
+    /// Its name, safe to print.
+    pub name: String,
+    /// Where its application can be reached, if it said so.
+    pub address: String,
+}
+
+/// One attempt to lead. Two candidates can pick the same epoch, so only all three fields identify it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tenure {
+    /// The claimant.
+    pub id: NodeId,
+    /// The claimant's process.
+    pub incarnation: u64,
+    /// The epoch that it claims.
+    pub epoch: Epoch,
+}
+
+/// A candidate's place in the vote order: the fields compare in turn, and the greater wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// The last established epoch that it saw; ZooKeeper's `peerEpoch`.
+    pub epoch: Epoch,
+    /// Its application's progress.
+    pub zxid: i64,
+    /// The candidate.
+    pub id: NodeId,
+}
+
+impl Rank {
+    /// The vote of a voter with nobody to vote for. It never elects.
+    pub fn abstention(id: NodeId) -> Self {
+        Self { epoch: i64::MIN, zxid: i64::MIN, id }
+    }
+
+    /// Whether this names no candidate.
+    pub fn is_abstention(self) -> bool {
+        self.epoch == i64::MIN
+    }
+}
+
+/// A sender's state in FastLeaderElection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ServerState {
+    /// Still electing.
+    Looking,
+    /// Settled on another node.
+    Following,
+    /// Settled on itself.
+    Leading,
+    /// Settled, without a vote.
+    Observing,
+}
+
+/// A FastLeaderElection vote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Notification {
+    /// The sender's state.
+    pub state: ServerState,
+    /// The proposed or elected node.
+    pub candidate: Rank,
+    /// ZooKeeper's `electionEpoch`. The first is 1; round 0 only asks for the receiver's vote.
+    pub round: i64,
+    /// Sent in format version 0, whose settled epochs cannot be compared with later formats'.
+    pub legacy: bool,
+}
+
+impl Notification {
+    /// A vote in the current format.
+    pub fn new(state: ServerState, candidate: Rank, round: i64) -> Self {
+        Self { state, candidate, round, legacy: false }
+    }
+
+    /// Draws a ZooKeeper server's vote, and counts nowhere.
+    pub(super) fn poll(id: NodeId) -> Self {
+        Self::new(ServerState::Looking, Rank::abstention(id), 0)
+    }
+
+    pub(super) fn is_looking(&self) -> bool {
+        self.state == ServerState::Looking
+    }
+}
+
+/// The first message in each direction of an electd connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// The election's name.
+    pub election: String,
+    /// The sender's voter ids, ascending.
+    pub voters: Vec<NodeId>,
+    /// The sender.
+    pub sender: Arc<Profile>,
+    /// The id that the sender meant to reach.
+    pub receiver: NodeId,
+    /// Drawn at random when the sender's process started.
+    pub incarnation: u64,
+    /// The sender's lease setting.
+    pub lease: Duration,
+    /// The sender's number for this connection.
+    pub serial: u64,
+}
+
+/// Why a node may not win.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// It is a witness or an observer.
+    Never,
+    /// It is shutting down.
+    ShuttingDown,
+    /// Its application fails the health check.
+    Unwell,
+    /// Its application holds no open, beating campaign.
+    NoCampaign,
+    /// It lacks live links to a majority of the voters.
+    NoMajority,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Never => "never a candidate",
+            Self::ShuttingDown => "shutting down",
+            Self::Unwell => "its application fails the health check",
+            Self::NoCampaign => "its application is not campaigning",
+            Self::NoMajority => "not linked to a majority of the voters",
+        })
+    }
+}
+
+/// A node's standing as a candidate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// The epoch of its rank.
+    pub epoch: Epoch,
+    /// Its application's progress.
+    pub zxid: i64,
+    /// `None` if it is eligible.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// The last ping that the sender received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Echo {
+    /// That ping's stamp.
+    pub stamp: Time,
+    /// How long ago it arrived.
+    pub held: Duration,
+}
+
+/// A voter's word on the leader that it follows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sighting {
+    /// The leadership.
+    pub tenure: Tenure,
+    /// The leader.
+    pub profile: Arc<Profile>,
+    /// Time since its last claim.
+    pub silence: Duration,
+}
+
+/// Sent every beat on every link.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ping {
+    /// The sender's clock, to be echoed.
+    pub stamp: Time,
+    /// `None` until the sender has received a ping.
+    pub echo: Option<Echo>,
+    /// The sender's standing.
+    pub standing: Standing,
+    /// The highest epoch that the sender has accepted or seen established.
+    pub accepted: Epoch,
+    /// The leader that the sender is, or follows at first hand.
+    pub leader: Option<Sighting>,
+    /// Where the sender reaches other voters.
+    pub addresses: Arc<[(NodeId, IpAddr)]>,
+}
+
+/// Asks a voter for a lease, or for its renewal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// The claimed epoch.
+    pub epoch: Epoch,
+    /// The claimant's clock as it sent this, from which it counts the grant.
+    pub sequence: Time,
+    /// Whether the claimant already leads.
+    pub established: bool,
+}
+
+/// A promise to grant nobody else for `duration`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// Whose claim this answers.
+    pub tenure: Tenure,
+    /// Which of its claims.
+    pub sequence: Time,
+    /// How long the promise lasts.
+    pub duration: Duration,
+}
+
+/// The claimed epoch is too low.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// Whose claim this answers.
+    pub tenure: Tenure,
+    /// The epoch to exceed.
+    pub accepted: Epoch,
+}
+
+/// A tenure has ended for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    /// The tenure.
+    pub tenure: Tenure,
+    /// Who should lead next.
+    pub successor: Option<NodeId>,
+}
+
+/// Who should lead after a forced handover.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Successor {
+    /// Whoever wins the election.
+    Any,
+    /// A name or id as typed, not yet looked up.
+    Named(String),
+    /// A node that was found eligible.
+    Checked(NodeId),
+}
+
+/// Asks the leader of `epoch` to hand over.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StepDown {
+    /// The leadership to end.
+    pub epoch: Epoch,
+    /// Who should lead next.
+    pub successor: Successor,
+}
+
+/// Why a named successor cannot lead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decline {
+    /// No member has that name or id.
+    Unknown,
+    /// Several members have that name.
+    Ambiguous,
+    /// It is not linked, or may not win.
+    Ineligible,
+}
+
+/// The answer to a [`StepDown`] that changed nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Declined {
+    /// The successor as typed.
+    pub successor: String,
+    /// The kind of reason.
+    pub cause: Decline,
+    /// The reason, for a person to read.
+    pub detail: String,
+}
+
+/// One frame's content. Only `Vote` is ZooKeeper's; the rest travel in the extension envelope.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each variant's type says what it is")]
+pub enum Message {
+    Vote(Notification),
+    Hello(Box<Hello>),
+    Ping(Ping),
+    Claim(Claim),
+    Grant(Grant),
+    Refusal(Refusal),
+    Release(Release),
+    StepDown(StepDown),
+    Declined(Declined),
+    /// The sender refuses this connection, for the given reason.
+    Goodbye(String),
+}
+
+impl Message {
+    /// The largest number in this message that the receiver might adopt and count up from.
+    pub(super) fn highest_counter(&self) -> i64 {
+        match self {
+            Self::Vote(vote) => vote.round.max(vote.candidate.epoch),
+            Self::Ping(ping) => {
+                let led = ping.leader.as_ref().map_or(0, |leader| leader.tenure.epoch);
+                ping.accepted.max(ping.standing.epoch).max(led)
+            }
+            Self::Claim(claim) => claim.epoch,
+            Self::Refusal(refusal) => refusal.accepted,
+            Self::Release(release) => release.tenure.epoch,
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! One machine: its settings, clocks, disk and electd process.
+
+use std::{collections::VecDeque, time::Duration};
+
+use electd::protocol::{Candidacy, Election, Input, NodeId, Now, Stored, Time};
+
+use crate::{LEASE, ms};
+
+pub struct Host {
+    pub id: NodeId,
+    pub voter: bool,
+    pub candidacy: Candidacy,
+    pub lease: Duration,
+    pub drain_timeout: Duration,
+    pub zxid: i64,
+    pub well: bool,
+    /// Replaces the world's voter list on this host.
+    pub voters: Option<Vec<NodeId>>,
+    /// How much faster than true time its monotonic clock runs, in millionths.
+    pub drift: u64,
+    pub uptime: Duration,
+    /// Its wall clock at true time zero, in milliseconds.
+    pub wall: i64,
+    pub file: Option<Stored>,
+    pub disk_delay: Duration,
+    pub disk_fails: bool,
+    pub process: Option<Process>,
+}
+
+pub struct Process {
+    pub election: Election,
+    pub incarnation: u64,
+    /// The true time of its next deadline.
+    pub wake: Duration,
+    /// What has arrived while it is frozen.
+    pub backlog: Option<VecDeque<Input>>,
+    pub writing: Option<Stored>,
+}
+
+impl Host {
+    pub fn new(id: NodeId, voter: bool) -> Self {
+        Self {
+            id,
+            voter,
+            candidacy: Candidacy::Always,
+            lease: LEASE,
+            drain_timeout: LEASE * 3,
+            zxid: 0,
+            well: true,
+            voters: None,
+            drift: 0,
+            uptime: ms(1_000 + 37 * id as u64),
+            wall: 1_800_000_000_000,
+            file: None,
+            disk_delay: Duration::from_micros(300),
+            disk_fails: false,
+            process: None,
+        }
+    }
+
+    pub fn clocks(&self, now: Duration) -> Now {
+        let true_nanos = now.as_nanos() as u64;
+        let monotonic = Time(true_nanos + true_nanos * self.drift / 1_000_000) + self.uptime;
+        Now { monotonic, wall: self.wall + now.as_millis() as i64 }
+    }
+
+    /// The first true instant at which this host's clock shows `time`.
+    pub fn true_time(&self, time: Time) -> Duration {
+        let elapsed = time.since(self.uptime.into()).as_nanos() as u64;
+        match elapsed.checked_mul(1_000_000) {
+            Some(scaled) => Duration::from_nanos(scaled.div_ceil(1_000_000 + self.drift)),
+            None => Duration::MAX,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| process.backlog.is_none())
+    }
+}
