@@ -1,1 +1,5 @@
-fn main() {}
+//! The `electd` command.
+
+fn main() -> std::process::ExitCode {
+    electd::cli::main()
+}

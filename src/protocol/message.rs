@@ -153,6 +153,8 @@ pub struct Standing {
     pub zxid: i64,
     /// `None` if it is eligible.
     pub obstacle: Option<Obstacle>,
+    /// Whether it is a voter that is past its start-up wait.
+    pub granting: bool,
 }
 
 /// The last ping that the sender received.

@@ -59,7 +59,7 @@ impl World {
 
     fn disturb_application(&mut self, index: usize, what: &str) {
         self.note(format!("application {index} {what}"));
-        self.checker.excuse(self.applications[index].host);
+        self.checker.excuse(self.now, self.applications[index].host);
     }
 
     /// The stream ends, but the work goes on until the grant does. It campaigns again.

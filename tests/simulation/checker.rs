@@ -26,7 +26,7 @@ pub struct Checker {
     reign: Option<Reign>,
     history: Vec<(NodeId, Epoch)>,
     /// Nodes with a reason of their own to let go, and epochs that were asked to end.
-    excused: [bool; MAX_ID],
+    excused: [Option<Duration>; MAX_ID],
     excused_epochs: Vec<Epoch>,
     disturbed: [Duration; MAX_ID],
     /// Since when each process has known its state file to be on disk.
@@ -68,8 +68,8 @@ impl Checker {
         self.path_changed[b as usize][a as usize] = now;
     }
 
-    pub fn excuse(&mut self, id: NodeId) {
-        self.excused[id as usize] = true;
+    pub fn excuse(&mut self, now: Duration, id: NodeId) {
+        self.excused[id as usize] = Some(now);
     }
 
     pub fn excuse_epoch(&mut self, epoch: Epoch) {
@@ -134,7 +134,9 @@ impl World {
         }
         self.checker.reign = Some(own);
         self.checker.history.push((id, own.epoch));
-        self.checker.excused[id as usize] = false;
+        // An application's fault can take a lease to show, and so end a leadership that began after it.
+        let (now, lease) = (self.now, self.checker.longest_lease);
+        self.checker.excused[id as usize].take_if(|since| *since + lease < now);
     }
 
     pub fn check_nobody_works(&self, newcomer: &str) {
@@ -160,7 +162,7 @@ impl World {
         // A bad disk excuses only a voter that has yet to write its first state file.
         let has_file = |host: &&Host| checker.first_write[host.id as usize].is_some_and(steady);
         let voters = self.hosts.iter().filter(|host| host.voter).filter(has_file);
-        let excused = checker.excused[reign.id as usize]
+        let excused = checker.excused[reign.id as usize].is_some()
             || checker.excused_epochs.contains(&reign.epoch)
             || checker.epochs_may_fall
             || !steady(checker.slow_until)

@@ -246,6 +246,21 @@ fn rule_13_a_restart_with_the_state_file_counts_at_once_and_without_it_after_a_l
 }
 
 #[test]
+fn rule_13_a_starting_voter_does_not_keep_a_running_majority_waiting() {
+    let mut world = World::new(3, 0).settled();
+    let (_, epoch) = world.leader().unwrap();
+    world.kill(3);
+    world.run(LEASE * 3 / 4);
+    world.start(3);
+    let (leader, epoch) = world.await_epoch_above(epoch, LEASE / 4 + ms(5));
+    world.run(LEASE * 2);
+    world.restart(if leader == 3 { 2 } else { 3 });
+    world.run(BEAT);
+    world.reelect(leader, None);
+    world.await_epoch_above(epoch, ms(5));
+}
+
+#[test]
 fn rule_13_a_new_voter_list_waits_while_the_old_one_runs() {
     let mut world = World::new(5, 0);
     (1..=3).for_each(|id| world.host_mut(id).voters = Some(vec![1, 2, 3]));

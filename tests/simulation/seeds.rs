@@ -353,6 +353,7 @@ fn recover(world: &mut World, plan: &Plan) {
     let exchanges = plan.delay * 10 + plan.disk_delay * 4;
     // With links cut, voters that hear no candidate keep the others in their final wait.
     let exchanges = exchanges + if whole { Duration::ZERO } else { lease / 5 + plan.delay * 10 };
+    let failed = world.now;
     let limit = match world.random.u8(..4) {
         0 => {
             world.reelect(leader, None);
@@ -364,8 +365,13 @@ fn recover(world: &mut World, plan: &Plan) {
         }
     };
     if !world.electable().is_empty() {
-        let replaced =
-            world.run_until(limit, |world| world.leader().is_some_and(|(_, new)| new != epoch));
+        let is_replaced = |world: &World| world.leader().is_some_and(|(_, new)| new != epoch);
+        // Its early return must not hold up the others.
+        let away = world.up_to(lease / 2);
+        if whole && world.random.bool() && !world.run_until(away.min(limit), is_replaced) {
+            world.start(leader);
+        }
+        let replaced = world.run_until(failed + limit - world.now, is_replaced);
         assert!(replaced, "P5: {leader} was not replaced within {limit:?}");
     }
 }

@@ -252,7 +252,7 @@ impl World {
         self.note(format!("{id} is {}", if well { "well" } else { "unwell" }));
         self.host_mut(id).well = well;
         if !well {
-            self.checker.excuse(id);
+            self.checker.excuse(self.now, id);
         }
         self.input(id, Input::Well(well));
     }
@@ -264,7 +264,7 @@ impl World {
 
     pub fn shut_down(&mut self, id: NodeId) {
         self.note(format!("{id} shuts down"));
-        self.checker.excuse(id);
+        self.checker.excuse(self.now, id);
         self.input(id, Input::ShutDown);
     }
 

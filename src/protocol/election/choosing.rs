@@ -90,18 +90,25 @@ impl Election {
             self.fle.open_round(now, best);
         }
         self.fle.hear(now, &ballots, best);
-        if !self.is_starting() {
+        let may_decide = self.may_decide();
+        if may_decide {
             self.fle.tally(now, &ballots, self.config.majority(), self.final_wait());
         }
 
         let mine = self.fle.proposal().id == me && self.candidacy().is_some();
         match &self.claimant {
             Some(_) if !mine => self.release(None),
-            None if mine && self.fle.decided_at().is_some() && !self.is_starting() => {
-                self.start_claim()
-            }
+            None if mine && self.fle.decided_at().is_some() && may_decide => self.start_claim(),
             _ => {}
         }
+    }
+
+    /// Holding back while starting lets the best node win a common start. But where the others can
+    /// elect already, a starting voter that is the best must not keep them waiting.
+    fn may_decide(&self) -> bool {
+        let granting = |link: &&Link| link.standing.is_some_and(|standing| standing.granting);
+        !self.is_starting()
+            || self.links.voters().filter(granting).count() >= self.config.majority()
     }
 
     /// When a decision that has produced no leader is thrown away.
@@ -118,7 +125,7 @@ impl Election {
         }
         let stands = self.candidacy_of(choice.id).is_some_and(|rank| rank.epoch == choice.epoch);
         let stale = self.time() >= self.fle.opened() + self.config.lease;
-        let first = self.is_starting() && self.established == 0;
+        let first = self.established == 0 && !self.may_decide();
         !stands
             || best.epoch != choice.epoch
             || field_changed && best.id != choice.id

@@ -228,6 +228,7 @@ impl Election {
             epoch: if self.yielding { YIELDING } else { self.established },
             zxid: self.zxid,
             obstacle: self.obstacle_to_holding().or(unlinked),
+            granting: self.grantor.as_ref().is_some_and(Grantor::can_grant),
         }
     }
 
@@ -257,7 +258,8 @@ impl Election {
         self.live_voters() >= self.config.majority()
     }
 
-    fn is_beside_zookeeper(&self) -> bool {
+    /// Whether ZooKeeper's servers, not electd's nodes, choose the leader.
+    pub fn is_beside_zookeeper(&self) -> bool {
         self.config.zookeeper || self.zookeeper.servers().len() > 0 && !self.reaches_majority()
     }
 

@@ -1,12 +1,12 @@
 //! What the state machine knows, for the driver to publish.
 
-use core::time::Duration;
+use core::{net::IpAddr, time::Duration};
 use std::sync::Arc;
 
 use super::Election;
 use crate::protocol::{
-    Config, Epoch, Notification, Profile, Rank, ServerState, Standing, Time, grantor::Grantor,
-    links::Link,
+    Config, Epoch, NodeId, Notification, Profile, Rank, ServerState, Standing, Time,
+    grantor::Grantor, links::Link,
 };
 
 /// The leader that a node names.
@@ -84,6 +84,11 @@ impl Election {
     /// The voters that this node is linked to, itself and ZooKeeper servers included.
     pub fn linked_voters(&self) -> usize {
         self.live_voters() + self.zookeeper.servers().len()
+    }
+
+    /// Where this voter reaches the others.
+    pub fn addresses(&self) -> Arc<[(NodeId, IpAddr)]> {
+        self.links.addresses()
     }
 
     /// Whether a rollout may move on to the next node. Once true, it stays so until shutdown.

@@ -1,0 +1,142 @@
+//! The one tower layer that decides who may call what. A method that is not listed is denied.
+
+use std::{
+    convert::Infallible,
+    fmt,
+    net::SocketAddr,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use tokio::sync::Semaphore;
+use tonic::{Status, body::Body, codegen::BoxFuture};
+use tower::{Layer, Service};
+
+use crate::limits;
+
+/// Each level may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Privilege {
+    /// Anyone who reaches `grpc_public`.
+    Reader,
+    /// There, with a member's certificate.
+    Member,
+    /// Anyone who reaches `grpc`.
+    Local,
+}
+
+/// Each method's path, its name in metrics, and the privilege that it needs.
+pub const METHODS: [(&str, &str, Privilege); 10] = [
+    ("/electd.v1.ElectionService/CurrentVote", "CurrentVote", Privilege::Reader),
+    ("/electd.v1.ElectionService/WatchState", "WatchState", Privilege::Reader),
+    ("/electd.v1.ElectionService/ListMembers", "ListMembers", Privilege::Reader),
+    ("/electd.v1.ElectionService/ForceReelection", "ForceReelection", Privilege::Member),
+    ("/electd.v1.ElectionService/Campaign", "Campaign", Privilege::Local),
+    ("/electd.v1.ElectionService/ReportProgress", "ReportProgress", Privilege::Local),
+    ("/grpc.health.v1.Health/Check", "Health", Privilege::Reader),
+    ("/grpc.health.v1.Health/Watch", "Health", Privilege::Reader),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", "Reflection", Privilege::Reader),
+    (
+        "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+        "Reflection",
+        Privilege::Reader,
+    ),
+];
+
+/// Who is at the other end of a connection. The address is for the log; it confers nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller {
+    pub privilege: Privilege,
+    pub address: Option<SocketAddr>,
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let who = match self.privilege {
+            Privilege::Reader => "reader",
+            Privilege::Member => "member",
+            Privilege::Local => "local",
+        };
+        match self.address {
+            Some(address) => write!(formatter, "{who} at {address}"),
+            None => write!(formatter, "{who} on the Unix socket"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct AccessLayer {
+    pub caller: Caller,
+    /// Shared by the listener's connections. HTTP/2's own limit would make further calls wait in silence.
+    pub calls: Arc<Semaphore>,
+}
+
+impl<S> Layer<S> for AccessLayer {
+    type Service = Access<S>;
+
+    fn layer(&self, inner: S) -> Access<S> {
+        Access { inner, rules: self.clone() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Access<S> {
+    inner: S,
+    rules: AccessLayer,
+}
+
+fn check(caller: Caller, path: &str) -> Result<(), Status> {
+    match METHODS.iter().find(|(listed, ..)| *listed == path) {
+        Some((_, _, needed)) if caller.privilege >= *needed => Ok(()),
+        Some((_, name, Privilege::Member)) => Err(Status::permission_denied(format!(
+            "{name} needs the node's own `grpc` listener, or grpc_public_tls and a member's certificate"
+        ))),
+        Some((_, name, _)) => Err(Status::permission_denied(format!(
+            "{name} is served only on the node's own `grpc` listener"
+        ))),
+        None => {
+            Err(Status::unimplemented("electd has no such method; reflection lists those it has"))
+        }
+    }
+}
+
+impl<S, B> Service<Request<B>> for Access<S>
+where
+    S: Service<Request<B>, Response = Response<Body>, Error = Infallible, Future: Send + 'static>,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Response<Body>, Infallible>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(context)
+    }
+
+    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+        let AccessLayer { caller, calls } = &self.rules;
+        let permit = check(*caller, request.uri().path()).and_then(|()| {
+            calls.clone().try_acquire_owned().map_err(|_| {
+                Status::resource_exhausted(format!(
+                    "the limit of {} calls at once is reached",
+                    limits::CALLS
+                ))
+            })
+        });
+        let permit = match permit {
+            Ok(permit) => permit,
+            Err(status) => return Box::pin(std::future::ready(Ok(status.into_http()))),
+        };
+        request.extensions_mut().insert(*caller);
+        let response = self.inner.call(request);
+        Box::pin(async move {
+            // The call lasts as long as its response's body does.
+            let holding = move |frame| {
+                let _ = &permit;
+                frame
+            };
+            Ok(response.await?.map(|body| Body::new(body.map_frame(holding))))
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! The node's types as the API's.
+
+use std::time::Duration;
+
+use crate::{
+    node::Snapshot,
+    proto::{self, Role},
+    protocol::{Answer, Candidacy, Config, Member, Profile, ServerState},
+};
+
+fn node(profile: &Profile) -> proto::Node {
+    proto::Node { id: profile.id, name: profile.name.clone(), address: profile.address.clone() }
+}
+
+fn duration(duration: Duration) -> Option<prost_types::Duration> {
+    duration.try_into().ok()
+}
+
+pub fn state(config: &Config, snapshot: Snapshot) -> proto::State {
+    let role = match &snapshot.leader {
+        None => Role::Looking,
+        Some(leader) if leader.is_self => Role::Leading,
+        Some(_) if config.candidacy == Candidacy::Never && !config.votes() => Role::Observing,
+        Some(_) => Role::Following,
+    };
+    let vote_state = match snapshot.vote.state {
+        ServerState::Looking => Role::Looking,
+        ServerState::Following => Role::Following,
+        ServerState::Leading => Role::Leading,
+        ServerState::Observing => Role::Observing,
+    };
+    proto::State {
+        node: Some(node(&config.me)),
+        role: role.into(),
+        is_leader: snapshot.is_leader(),
+        leader: snapshot.leader.as_ref().map(|leader| node(&leader.profile)),
+        epoch: snapshot.epoch().unwrap_or(0),
+        vote: Some(proto::Vote {
+            leader_id: snapshot.vote.candidate.id,
+            zxid: snapshot.vote.candidate.zxid,
+            peer_epoch: snapshot.vote.candidate.epoch,
+            election_epoch: snapshot.vote.round,
+            state: vote_state.into(),
+        }),
+        reason: snapshot.reason,
+        revision: snapshot.revision,
+    }
+}
+
+pub fn member(member: &Member) -> proto::Member {
+    proto::Member {
+        node: Some(node(&member.profile)),
+        voter: member.voter,
+        linked: member.linked,
+        eligible: member.eligible,
+        zxid: member.zxid,
+        round_trip: member.round_trip.and_then(duration),
+        reason: member.reason.clone(),
+    }
+}
+
+pub fn answer(answer: Answer) -> proto::CampaignResponse {
+    proto::CampaignResponse {
+        sequence: answer.sequence,
+        epoch: answer.epoch,
+        valid_for: duration(answer.valid_for),
+        stop_requested: answer.stop_requested,
+        heartbeat_interval: duration(answer.heartbeat_interval),
+    }
+}

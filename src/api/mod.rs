@@ -1,0 +1,13 @@
+//! What applications and operators talk to: gRPC and HTTP, both from the node's published state.
+
+mod access;
+mod election;
+mod grpc;
+mod health;
+mod http;
+mod messages;
+mod metrics;
+
+pub use grpc::{Exposure, serve as serve_grpc};
+pub use http::serve as serve_http;
+pub use metrics::Metrics;

@@ -1,0 +1,160 @@
+//! `electd demo`: three real nodes on loopback, through an election, a failover and a handover.
+
+use std::{
+    env,
+    io::{self, Write},
+    net::{SocketAddr, TcpListener},
+    path::Path,
+    process::{Child, Command, ExitCode, Stdio},
+    time::{Duration, Instant},
+};
+
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Failure, query};
+use crate::{client::Client, os, proto::State};
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// Leave the nodes running until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+struct Node {
+    command: Command,
+    process: Option<Child>,
+    grpc: SocketAddr,
+    http: SocketAddr,
+    client: Client,
+}
+
+impl Node {
+    fn start(&mut self) -> io::Result<()> {
+        self.process = Some(self.command.spawn()?);
+        Ok(())
+    }
+
+    fn kill(&mut self) {
+        if let Some(mut process) = self.process.take() {
+            process.kill().ok();
+            process.wait().ok();
+        }
+    }
+
+    /// Waits until this node names a leader whose epoch is above `epoch`.
+    async fn leader_above(&self, epoch: i64) -> Result<State, Failure> {
+        let give_up = Instant::now() + Duration::from_secs(15);
+        while Instant::now() < give_up {
+            match self.client.state().await {
+                Ok(state) if state.epoch > epoch => return Ok(state),
+                _ => tokio::time::sleep(Duration::from_millis(1)).await,
+            }
+        }
+        Err(Failure::NoLeader(format!("the node at {} found no leader", self.grpc)))
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn nodes(directory: &Path) -> Result<Vec<Node>, Failure> {
+    let sockets =
+        (0..9).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<io::Result<Vec<_>>>()?;
+    let ports = sockets.iter().map(TcpListener::local_addr).collect::<io::Result<Vec<_>>>()?;
+    let voters = format!("1={},2={},3={}", ports[0], ports[1], ports[2]);
+    let node = |index: usize| {
+        let (id, grpc, http) = (index + 1, ports[3 + index], ports[6 + index]);
+        let mut command = Command::new(env::current_exe()?);
+        command
+            .env_clear()
+            .current_dir(directory)
+            .stdin(Stdio::null())
+            .args(["serve", "--log-level=error"]);
+        command.args([
+            format!("--id={id}"),
+            format!("--name=node-{id}"),
+            format!("--voters={voters}"),
+        ]);
+        command.args([format!("--grpc={grpc}"), format!("--http={http}")]);
+        os::die_with_parent(&mut command);
+        Ok(Node { command, process: None, grpc, http, client: Client::new(&grpc.to_string())? })
+    };
+    (0..3).map(node).collect()
+}
+
+pub(super) async fn show(options: Options) -> Result<ExitCode, Failure> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hangup = signal(SignalKind::hangup())?;
+    let directory = tempfile::Builder::new().prefix("electd-demo-").tempdir()?;
+    let mut nodes = nodes(directory.path())?;
+    tokio::select! {
+        outcome = story(&mut nodes, options.keep) => outcome?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        _ = hangup.recv() => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn leader_index(state: &State) -> usize {
+    state.leader.as_ref().map_or(0, |leader| leader.id as usize - 1)
+}
+
+fn tell(state: &State, follower: Option<usize>, since: Instant) -> io::Result<()> {
+    let (id, milliseconds) = (leader_index(state) + 1, since.elapsed().as_secs_f64() * 1e3);
+    let what = match follower {
+        None => format!("node-{id} leads"),
+        Some(index) => format!("node-{} follows node-{id} in", index + 1),
+    };
+    writeln!(io::stdout(), "  {what} epoch {} after {milliseconds:.1} ms", state.epoch)
+}
+
+async fn story(nodes: &mut [Node], keep: bool) -> Result<(), Failure> {
+    let mut out = io::stdout();
+    writeln!(out, "Starting three nodes. Each first waits out one lease of 1 s.")?;
+    let started = Instant::now();
+    nodes.iter_mut().try_for_each(Node::start)?;
+    let first = nodes[0].leader_above(0).await?;
+    tell(&first, None, started)?;
+
+    let (killed, witness) = (leader_index(&first), (leader_index(&first) + 1) % 3);
+    writeln!(out, "Killing node-{}. Its lease must run out before another may lead.", killed + 1)?;
+    let started = Instant::now();
+    nodes[killed].kill();
+    let second = nodes[witness].leader_above(first.epoch).await?;
+    tell(&second, None, started)?;
+
+    writeln!(out, "Restarting node-{}. Its return causes no election.", killed + 1)?;
+    let started = Instant::now();
+    nodes[killed].start()?;
+    let seen = nodes[killed].leader_above(0).await?;
+    tell(&seen, Some(killed), started)?;
+
+    writeln!(out, "Forcing a handover. A leader that lets go is replaced at once.")?;
+    let client = &nodes[leader_index(&seen)].client;
+    client.state().await?;
+    let started = Instant::now();
+    let third = client.reelect(None, Some(seen.epoch)).await?;
+    tell(&third, None, started)?;
+    writeln!(out, "\n{}", query::table(&third, &client.members().await?))?;
+
+    if keep {
+        let Node { grpc, http, .. } = &nodes[0];
+        writeln!(
+            out,
+            "\nThe nodes stay up until Ctrl-C, at {grpc}, {} and {}. Try:",
+            nodes[1].grpc, nodes[2].grpc
+        )?;
+        writeln!(out, "  electd status --endpoint {grpc}")?;
+        writeln!(out, "  grpcurl -plaintext {grpc} electd.v1.ElectionService/WatchState")?;
+        writeln!(out, "  curl http://{http}/state")?;
+        std::future::pending::<()>().await;
+    }
+    Ok(())
+}

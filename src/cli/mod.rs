@@ -1,0 +1,138 @@
+//! The commands.
+
+mod certs;
+mod demo;
+mod query;
+mod run;
+mod serve;
+
+use std::{io, path::PathBuf, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{
+    client::{self, Client, TlsOptions},
+    daemon::block_on,
+    text,
+};
+
+/// Elects one leader among an application's replicas, with no outside store.
+#[derive(Debug, Parser)]
+#[command(name = "electd", version)]
+#[command(
+    after_help = "Exit codes: 0 done, 1 failed or refused, 2 bad usage or settings, 3 no leader, 4 node unreachable."
+)]
+enum Command {
+    /// Run a node
+    Serve(serve::Flags),
+    #[command(flatten)]
+    Query(query::Query),
+    /// Run a program only while this node leads
+    Run(run::Options),
+    /// Write a CA and a member's certificate
+    Certs(certs::Options),
+    /// Start three nodes, and show an election, a failover and a handover
+    Demo(demo::Options),
+    #[command(flatten)]
+    Internal(Internal),
+}
+
+#[derive(Debug, Subcommand)]
+enum Internal {
+    /// Kills the program of `run` when its time is up, even if `run` cannot
+    #[command(hide = true)]
+    Watchdog,
+}
+
+/// Why a command ended badly. Each has its exit code.
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error("{0}")]
+    Failed(String),
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    NoLeader(String),
+    #[error("{0}")]
+    Unreachable(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+const NO_LEADER: u8 = 3;
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        let kind = match error {
+            client::Error::Setup(_) => Self::Usage,
+            client::Error::Unreachable { .. } => Self::Unreachable,
+            client::Error::Refused { code: tonic::Code::Unavailable, .. } => Self::NoLeader,
+            client::Error::Refused { .. } => Self::Failed,
+        };
+        kind(error.to_string())
+    }
+}
+
+/// How a client command reaches its node.
+#[derive(Debug, Args)]
+struct Target {
+    /// The node's gRPC address: host:port or unix:PATH
+    #[arg(long, env = "ELECTD_ENDPOINT", default_value = "127.0.0.1:4041")]
+    endpoint: String,
+    /// Use TLS, and trust these CAs
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// A member's certificate, needed to force an election over TLS
+    #[arg(long, value_name = "FILE", requires_all = ["tls_ca", "tls_key"])]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The name that the node's certificate must carry
+    #[arg(long, value_name = "NAME", env = "ELECTD_ELECTION", default_value = "default")]
+    election: String,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Target {
+    fn client(&self) -> Result<Client, client::Error> {
+        let Some(ca) = self.tls_ca.clone() else { return Client::new(&self.endpoint) };
+        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
+        Client::with_tls(
+            &self.endpoint,
+            TlsOptions { election: self.election.clone(), ca, identity },
+        )
+    }
+}
+
+fn execute(command: Command) -> Result<ExitCode, Failure> {
+    match command {
+        Command::Serve(flags) => serve::serve(flags),
+        Command::Query(query) => block_on(query.ask())?,
+        Command::Run(options) => block_on(run::run(options))?,
+        Command::Certs(options) => certs::write(&options),
+        Command::Demo(options) => block_on(demo::show(options))?,
+        Command::Internal(Internal::Watchdog) => Ok(run::watch()?),
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    execute(Command::parse()).unwrap_or_else(|failure| {
+        let code = match &failure {
+            // The reader has seen enough, as in `electd watch | head`.
+            Failure::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return ExitCode::SUCCESS;
+            }
+            Failure::Failed(_) | Failure::Io(_) => 1,
+            Failure::Usage(_) => 2,
+            Failure::NoLeader(_) => NO_LEADER,
+            Failure::Unreachable(_) => 4,
+        };
+        let lines: Vec<_> = failure.to_string().lines().map(text::printable).collect();
+        eprintln!("electd: {}", lines.join("\n"));
+        code.into()
+    })
+}

@@ -1,0 +1,143 @@
+//! `electd status`, `watch` and `reelect`.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+    time::{Instant, SystemTime},
+};
+
+use clap::Subcommand;
+use serde_json::{Value, json};
+use tokio_stream::StreamExt;
+
+use super::{Failure, NO_LEADER, Target};
+use crate::{
+    client::Update,
+    proto::{Member, Node, State},
+    text::{is_unprintable, printable},
+};
+
+#[derive(Debug, Subcommand)]
+pub enum Query {
+    /// Show the leader and the members, or why there is no leader
+    Status(Target),
+    /// Print each change, and reconnect when needed
+    Watch(Target),
+    /// End the present leadership, and wait for the next
+    Reelect {
+        /// The name or id of the node that should lead next
+        #[arg(long, value_name = "NODE")]
+        to: Option<String>,
+        /// Act only if this epoch still leads
+        #[arg(long, value_name = "EPOCH", value_parser = clap::value_parser!(i64).range(1..))]
+        if_epoch: Option<i64>,
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+fn print(target: &Target, json: Value, text: String) -> io::Result<()> {
+    if !target.json {
+        return writeln!(io::stdout(), "{text}");
+    }
+    // JSON itself escapes only some of the characters that can drive a terminal.
+    let escape = |c: char| {
+        if is_unprintable(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }
+    };
+    writeln!(io::stdout(), "{}", json.to_string().chars().map(escape).collect::<String>())
+}
+
+impl Query {
+    pub(super) async fn ask(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Status(target) => {
+                let client = target.client()?;
+                let (state, members) = tokio::try_join!(client.state(), client.members())?;
+                let listed: Vec<_> = members.iter().map(Member::to_json).collect();
+                let text = format!("{}\n\n{}", headline(&state), table(&state, &members));
+                print(&target, json!({ "state": state.to_json(), "members": listed }), text)?;
+                return Ok(if state.leader.is_some() { 0 } else { NO_LEADER }.into());
+            }
+            Self::Watch(target) => {
+                let mut updates = target.client()?.watch();
+                while let Some(update) = updates.next().await {
+                    let (json, text) = match update {
+                        Update::State(state) => {
+                            (json!({ "state": state.to_json() }), headline(&state))
+                        }
+                        Update::Unknown(why) => (
+                            json!({ "state": null, "error": why.to_string() }),
+                            format!("unknown: {why}"),
+                        ),
+                    };
+                    print(
+                        &target,
+                        json,
+                        format!("{} {text}", humantime::format_rfc3339_millis(SystemTime::now())),
+                    )?;
+                }
+            }
+            Self::Reelect { to, if_epoch, target } => {
+                let started = Instant::now();
+                let state = target.client()?.reelect(to.as_deref(), if_epoch).await?;
+                let text = format!("{}, after {:.1?}", headline(&state), started.elapsed());
+                print(&target, json!({ "state": state.to_json() }), text)?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn headline(state: &State) -> String {
+    printable(&match &state.leader {
+        Some(leader) => format!("{} (id {}) leads epoch {}", leader.name, leader.id, state.epoch),
+        None => format!("no leader: {}", state.reason),
+    })
+}
+
+pub fn table(state: &State, members: &[Member]) -> String {
+    let id = |node: &Option<Node>| node.as_ref().map(|node| node.id);
+    let row = |member: &Member| {
+        let node = member.node.clone().unwrap_or_default();
+        let (is_self, leads) =
+            (id(&member.node) == id(&state.node), id(&member.node) == id(&state.leader));
+        let role = match (leads, member.linked, member.eligible) {
+            (true, ..) => "leader",
+            (_, false, _) => "-",
+            (_, _, true) if state.leader.is_none() => "candidate",
+            _ if state.leader.is_none() => "looking",
+            _ => "follower",
+        };
+        let link = if is_self {
+            "self"
+        } else if member.linked {
+            "up"
+        } else {
+            "down"
+        };
+        [
+            node.id.to_string(),
+            printable(&node.name),
+            if member.voter { "voter" } else { "guest" }.to_owned(),
+            role.to_owned(),
+            if leads { state.epoch.to_string() } else { "-".to_owned() },
+            member.zxid.to_string(),
+            link.to_owned(),
+            member
+                .measured_round_trip()
+                .map_or("-".to_owned(), |time| format!("{:.2} ms", time.as_secs_f64() * 1e3)),
+            printable(&member.reason),
+        ]
+    };
+    let heading = ["ID", "NAME", "KIND", "ROLE", "EPOCH", "ZXID", "LINK", "ROUND TRIP", "NOTE"]
+        .map(str::to_owned);
+    let rows: Vec<_> = [heading].into_iter().chain(members.iter().map(row)).collect();
+    let widths: [usize; 9] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let lines = rows.iter().map(|row| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,219 @@
+//! The application's side of `Campaign`: heartbeats out, grants in, and `stopped_epoch` when done.
+
+use std::{collections::VecDeque, time::Duration};
+
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinHandle,
+};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Streaming};
+
+use super::{Client, Error, Guard, PATIENCE, guard::Term};
+use crate::{
+    clock,
+    proto::{CampaignRequest, CampaignResponse},
+};
+
+const RETRY: Duration = Duration::from_millis(100);
+
+/// This application's candidacy. It lasts, across reconnects, until it is closed or dropped.
+#[derive(Debug)]
+pub struct Campaign {
+    guards: mpsc::Receiver<Result<Guard, Error>>,
+    task: JoinHandle<()>,
+}
+
+impl Client {
+    /// Starts to campaign. The node must have `candidate = campaign`, and run on this machine.
+    ///
+    /// ```no_run
+    /// # async fn write_batch(_: i64) {}
+    /// # async fn example() -> Result<(), electd::client::Error> {
+    /// let mut campaign = electd::client::Client::new("127.0.0.1:4041")?.campaign();
+    /// loop {
+    ///     let guard = campaign.won().await?;
+    ///     let work = async {
+    ///         loop {
+    ///             write_batch(guard.epoch()).await;
+    ///         }
+    ///     };
+    ///     tokio::select! {
+    ///         _ = guard.run(work) => {}
+    ///         () = guard.stop_requested() => {}
+    ///     }
+    /// }
+    /// # }
+    /// ```
+    pub fn campaign(&self) -> Campaign {
+        let (sender, guards) = mpsc::channel(1);
+        let campaigner = Campaigner { client: self.clone(), guards: sender, held: None, spent: 0 };
+        Campaign { guards, task: tokio::spawn(campaigner.run()) }
+    }
+}
+
+impl Campaign {
+    /// Waits until this application holds an epoch. Fails only if the node never takes campaigns.
+    pub async fn won(&mut self) -> Result<Guard, Error> {
+        loop {
+            match self.guards.recv().await {
+                Some(Ok(guard)) if !guard.is_valid() => {}
+                Some(outcome) => return outcome,
+                None => return Err(Error::Setup("this campaign has already failed".to_owned())),
+            }
+        }
+    }
+
+    /// Ends the campaign. Drop its guard first, and call this before the process exits, or the next
+    /// application has to wait for the last grant to run out.
+    pub async fn close(self) {
+        drop(self.guards);
+        tokio::time::timeout(Duration::from_secs(1), self.task).await.ok();
+    }
+}
+
+struct Campaigner {
+    client: Client,
+    guards: mpsc::Sender<Result<Guard, Error>>,
+    held: Option<(i64, watch::Sender<Term>)>,
+    /// The last epoch that was stopped or lapsed. Its grants are ignored from then on.
+    spent: i64,
+}
+
+/// One call's heartbeats.
+struct Heartbeats {
+    requests: mpsc::UnboundedSender<CampaignRequest>,
+    sequence: u64,
+    /// When each heartbeat that may yet be answered was sent, up to `sequence`.
+    sent: VecDeque<Duration>,
+    interval: Duration,
+}
+
+impl Heartbeats {
+    fn send(&mut self, stopped_epoch: i64) {
+        self.sequence += 1;
+        self.sent.push_back(clock::monotonic());
+        self.requests.send(CampaignRequest { sequence: self.sequence, stopped_epoch }).ok();
+    }
+
+    fn next_due(&self) -> Duration {
+        self.sent.back().map_or(Duration::ZERO, |last| *last + self.interval)
+    }
+
+    fn sent_at(&mut self, sequence: u64) -> Option<Duration> {
+        let later = usize::try_from(self.sequence.checked_sub(sequence)?).ok()?;
+        self.sent.drain(..self.sent.len().checked_sub(later + 1)?);
+        self.sent.front().copied()
+    }
+}
+
+impl Campaigner {
+    async fn run(mut self) {
+        let mut warned = false;
+        loop {
+            let outcome = self.call(&mut warned).await;
+            // No grant can follow on another call, so the work must wind up.
+            if let Some((_, term)) = &self.held {
+                term.send_modify(|term| term.stop_requested = true);
+            }
+            match outcome {
+                Ok(()) => return,
+                Err(
+                    error @ Error::Refused {
+                        code:
+                            Code::FailedPrecondition | Code::PermissionDenied | Code::Unimplemented,
+                        ..
+                    },
+                ) => {
+                    self.guards.send(Err(error)).await.ok();
+                    return;
+                }
+                Err(error) if !std::mem::replace(&mut warned, true) => {
+                    tracing::warn!(%error, "not campaigning; retrying")
+                }
+                Err(_) => {}
+            }
+            self.work_ended().await;
+            tokio::select! {
+                () = tokio::time::sleep(RETRY) => {}
+                () = self.guards.closed() => return,
+            }
+        }
+    }
+
+    /// Waits until the guard is dropped or its grant has ended, and marks the epoch as spent.
+    async fn work_ended(&mut self) {
+        if let Some((epoch, term)) = &self.held {
+            let ends = term.borrow().ends;
+            tokio::select! {
+                () = term.closed() => {}
+                () = clock::sleep_until(ends) => {}
+            }
+            (self.spent, self.held) = (*epoch, None);
+        }
+    }
+
+    /// Returns `Ok` when the application has closed the campaign.
+    async fn call(&mut self, warned: &mut bool) -> Result<(), Error> {
+        let (requests, outgoing) = mpsc::unbounded_channel();
+        let mut heartbeats =
+            Heartbeats { requests, sequence: 0, sent: VecDeque::new(), interval: RETRY };
+        let (client, guards) = (self.client.clone(), self.guards.clone());
+        let mut raw = client.raw();
+        let opened = client.within(PATIENCE, raw.campaign(UnboundedReceiverStream::new(outgoing)));
+        let mut answers: Streaming<CampaignResponse> = opened.await?.into_inner();
+        heartbeats.send(self.spent);
+        loop {
+            let holding = self.held.is_some();
+            tokio::select! {
+                biased;
+                () = self.work_ended(), if holding => heartbeats.send(self.spent),
+                () = guards.closed(), if !holding => break,
+                () = clock::sleep_until(heartbeats.next_due()) => heartbeats.send(self.spent),
+                answer = answers.message() => {
+                    let answer = answer.map_err(|status| client.error(status))?;
+                    let answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
+                    *warned = false;
+                    self.answered(answer, &mut heartbeats);
+                }
+            }
+        }
+        // The node has read all that was sent once it ends the call in turn.
+        drop(heartbeats);
+        while let Ok(Some(_)) = answers.message().await {}
+        Ok(())
+    }
+
+    fn answered(&mut self, answer: CampaignResponse, heartbeats: &mut Heartbeats) {
+        let duration = |field: Option<prost_types::Duration>| {
+            field.and_then(|field| Duration::try_from(field).ok())
+        };
+        heartbeats.interval = duration(answer.heartbeat_interval).unwrap_or(RETRY);
+        let Some(sent) = heartbeats.sent_at(answer.sequence) else { return };
+        let ends = sent.saturating_add(duration(answer.valid_for).unwrap_or_default());
+        let granted =
+            Term { ends, margin: heartbeats.interval, stop_requested: answer.stop_requested };
+        match &self.held {
+            Some((epoch, term)) => term.send_modify(|term| {
+                term.stop_requested |= answer.stop_requested || answer.epoch != *epoch;
+                // A guard that anyone may have seen invalid never becomes valid again.
+                if answer.epoch == *epoch && clock::monotonic() < term.deadline() {
+                    term.ends = term.ends.max(ends);
+                }
+            }),
+            None if answer.epoch == 0 || answer.epoch == self.spent => {}
+            None if answer.stop_requested => {
+                self.spent = answer.epoch;
+                heartbeats.send(self.spent);
+            }
+            // Too short to start on; the next heartbeat's will be longer.
+            None if clock::monotonic() >= granted.warning() => {}
+            None => {
+                let (sender, term) = watch::channel(granted);
+                self.held = Some((answer.epoch, sender));
+                // If the application has yet to take the last guard, this one is dropped, and resigns.
+                self.guards.try_send(Ok(Guard { epoch: answer.epoch, term })).ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,228 @@
+//! A client for electd's gRPC API.
+//!
+//! To do work that must never run twice, use [`Client::campaign`]. To know who leads, use
+//! [`Client::state`] or [`Client::watch`].
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), electd::client::Error> {
+//! let client = electd::client::Client::new("127.0.0.1:4041")?;
+//! let state = client.state().await?;
+//! println!("{:?} leads epoch {}", state.leader, state.epoch);
+//! # Ok(()) }
+//! ```
+
+mod campaign;
+mod guard;
+mod watch;
+
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+
+use hyper_util::rt::TokioIo;
+use tokio::net::{TcpStream, UnixStream};
+use tonic::{
+    Code, Status,
+    transport::{Channel, Endpoint},
+};
+
+pub use campaign::Campaign;
+pub use guard::Guard;
+pub use watch::Update;
+
+use crate::{
+    listener::{Address, Stream},
+    proto::{
+        CurrentVoteRequest, ForceReelectionRequest, ListMembersRequest, Member,
+        ReportProgressRequest, State, election_service_client::ElectionServiceClient,
+    },
+    text, tls,
+};
+
+/// How long a connect, or a call that needs no other node, may take.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The endpoint or the TLS files are wrong.
+    #[error("{0}")]
+    Setup(String),
+    /// No node answered.
+    #[error("cannot reach electd at {endpoint}: {cause}")]
+    Unreachable {
+        /// As it was given.
+        endpoint: String,
+        /// What went wrong.
+        cause: String,
+    },
+    /// The node answered with an error.
+    #[error("{message}")]
+    Refused {
+        /// The gRPC status code.
+        code: Code,
+        /// The node's explanation.
+        message: String,
+    },
+}
+
+/// How to reach a `grpc_public` listener that has `grpc_public_tls`.
+#[derive(Clone, Debug)]
+pub struct TlsOptions {
+    /// The election's name, which the node's certificate must carry.
+    pub election: String,
+    /// The CAs to trust.
+    pub ca: PathBuf,
+    /// A member's certificate and key, needed only to force an election.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+/// A connection to one node. It connects on first use, and again when needed. Clones share it.
+#[derive(Clone, Debug)]
+pub struct Client {
+    endpoint: Arc<str>,
+    channel: Channel,
+}
+
+async fn connect(endpoint: &str, tls: Option<TlsOptions>) -> io::Result<TokioIo<Stream>> {
+    let mut stream: Stream = match Address::unix_path(endpoint) {
+        Some(path) => Box::new(UnixStream::connect(path).await?),
+        None => {
+            let stream = TcpStream::connect(endpoint).await?;
+            stream.set_nodelay(true)?;
+            Box::new(stream)
+        }
+    };
+    if let Some(options) = tls {
+        // Read anew each time, so that a client outlives a rotation.
+        stream = tls::connect(options.load().map_err(io::Error::other)?, &options.election, stream)
+            .await?;
+    }
+    Ok(TokioIo::new(stream))
+}
+
+impl TlsOptions {
+    fn load(&self) -> Result<Arc<rustls::ClientConfig>, String> {
+        tls::server_name(&self.election)?;
+        tls::client_config(
+            &self.ca,
+            self.identity.as_ref().map(|(cert, key)| (cert.as_path(), key.as_path())),
+        )
+    }
+}
+
+impl Client {
+    /// `endpoint` is `host:port` or `unix:PATH`. Must be called on a tokio runtime.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() {
+    /// use electd::client::Client;
+    ///
+    /// assert!(Client::new("unix:/run/electd.sock").is_ok());
+    /// assert!(Client::new("no port").is_err());
+    /// # }
+    /// ```
+    pub fn new(endpoint: &str) -> Result<Self, Error> {
+        if endpoint.starts_with("https://") {
+            return Err(Error::Setup(
+                "an https:// endpoint needs a CA to trust (--tls-ca)".to_owned(),
+            ));
+        }
+        Self::build(endpoint.trim_start_matches("http://"), None)
+    }
+
+    /// As [`Self::new`], over TLS.
+    pub fn with_tls(endpoint: &str, options: TlsOptions) -> Result<Self, Error> {
+        options.load().map_err(Error::Setup)?;
+        Self::build(endpoint.trim_start_matches("https://"), Some(options))
+    }
+
+    fn build(endpoint: &str, tls: Option<TlsOptions>) -> Result<Self, Error> {
+        let endpoint: Arc<str> = endpoint.trim_end_matches('/').into();
+        let wrong = || {
+            Error::Setup(format!(
+                "\"{}\" is not host:port or unix:PATH",
+                text::printable(&endpoint)
+            ))
+        };
+        let authority =
+            if Address::unix_path(&endpoint).is_some() { "localhost:0" } else { &endpoint };
+        let settings = Endpoint::from_shared(format!("http://{authority}")).map_err(|_| wrong())?;
+        settings.uri().port().ok_or_else(wrong)?;
+        let target = endpoint.clone();
+        let connector = tower::service_fn(move |_| {
+            let (target, tls) = (target.clone(), tls.clone());
+            async move { connect(&target, tls).await }
+        });
+        // The pings replace a connection whose far end has vanished.
+        let channel = (settings.connect_timeout(PATIENCE))
+            .http2_keep_alive_interval(PATIENCE)
+            .keep_alive_timeout(PATIENCE)
+            .connect_with_connector_lazy(connector);
+        Ok(Self { endpoint, channel })
+    }
+
+    /// The generated client, on this connection.
+    pub fn raw(&self) -> ElectionServiceClient<Channel> {
+        ElectionServiceClient::new(self.channel.clone())
+    }
+
+    fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { endpoint: text::printable(&self.endpoint), cause }
+    }
+
+    fn error(&self, status: Status) -> Error {
+        // Only a status that was made on this side has a cause.
+        match std::error::Error::source(&status) {
+            Some(cause) => self.unreachable(text::root_cause(cause)),
+            None => {
+                Error::Refused { code: status.code(), message: text::printable(status.message()) }
+            }
+        }
+    }
+
+    async fn within<T>(
+        &self,
+        patience: Duration,
+        call: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T, Error> {
+        match tokio::time::timeout(patience, call).await {
+            Ok(outcome) => outcome.map_err(|status| self.error(status)),
+            Err(_) => Err(self.unreachable(format!("no answer within {patience:?}"))),
+        }
+    }
+
+    /// The node's view, true at the moment of its answer.
+    pub async fn state(&self) -> Result<State, Error> {
+        let answer = self.within(PATIENCE, self.raw().current_vote(CurrentVoteRequest {})).await?;
+        Ok(answer.into_inner().state.unwrap_or_default())
+    }
+
+    /// Every voter and guest that the node knows.
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        Ok(self
+            .within(PATIENCE, self.raw().list_members(ListMembersRequest {}))
+            .await?
+            .into_inner()
+            .members)
+    }
+
+    /// Tells how up to date the application is. The next election prefers the furthest.
+    pub async fn report_progress(&self, zxid: i64) -> Result<(), Error> {
+        self.within(PATIENCE, self.raw().report_progress(ReportProgressRequest { zxid }))
+            .await
+            .map(drop)
+    }
+
+    /// Ends the present leadership, and returns the state once there is a new one. With `if_epoch`
+    /// it acts only if that epoch still leads, which makes a retry safe.
+    pub async fn reelect(
+        &self,
+        successor: Option<&str>,
+        if_epoch: Option<i64>,
+    ) -> Result<State, Error> {
+        let successor = successor.unwrap_or_default().to_owned();
+        let request = ForceReelectionRequest { successor, if_epoch: if_epoch.unwrap_or(0) };
+        let answer =
+            self.raw().force_reelection(request).await.map_err(|status| self.error(status))?;
+        Ok(answer.into_inner().state.unwrap_or_default())
+    }
+}

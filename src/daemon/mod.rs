@@ -1,0 +1,274 @@
+//! Wires the rooms together, and shuts them down in order.
+//!
+//! Three threads each run a small runtime, so that no load on one can hold up the next: the public
+//! listeners, the application's own listener, and the election with its peers.
+
+mod app_health;
+
+use std::{
+    io,
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    api::{self, Exposure, Metrics},
+    kubernetes::Labeller,
+    limits::Budget,
+    listener::{Address, Bound, Listener},
+    node::{Actor, Handle},
+    peer,
+    protocol::{self, Stored},
+    settings::{Mistakes, Settings},
+    store::{Store, format::Owner},
+    tls::Tls,
+};
+
+/// How long open calls get to end once the election has.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// A node that has all that it needs, and has not yet said a word to anyone.
+pub struct Daemon {
+    settings: Settings,
+    budget: Budget,
+    tls: Option<Tls>,
+    labeller: Option<Labeller>,
+    store: Option<(Store, Option<Stored>)>,
+    peer: Option<Bound>,
+    grpc: Bound,
+    grpc_public: Option<Bound>,
+    http: Option<Bound>,
+}
+
+/// Raises the soft limit on open files to the hard one, and returns it.
+fn descriptors() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |current| current as usize)
+}
+
+/// Runs `work` on this thread. A look-up that hangs does not keep it from returning.
+pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    Ok(outcome)
+}
+
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<JoinHandle<T>> {
+    thread::Builder::new().name(name.to_owned()).spawn(work)
+}
+
+impl Daemon {
+    /// Takes the ports, files and locks. Reports all that cannot be had, not just the first.
+    pub fn prepare(settings: Settings) -> Result<Self, Mistakes> {
+        let mut mistakes = Mistakes::default();
+        let mut bind = |key, address: Option<&Address>| mistakes.check(key, Bound::new(address?));
+        let peer = bind("peer_listen", settings.peer_listen.as_ref());
+        let grpc = bind("grpc", Some(&settings.grpc));
+        let grpc_public = bind("grpc_public", settings.grpc_public.as_ref());
+        let http = bind("http", settings.http.as_ref());
+
+        let budget =
+            Budget::share(descriptors(), settings.voters.len(), settings.grpc_public.is_some());
+        let budget = mistakes.check("open files", budget);
+        let tls = settings
+            .tls
+            .clone()
+            .and_then(|files| mistakes.check("tls_cert", Tls::load(files, &settings.election)));
+        let labeller = (settings.leader_label.clone()).and_then(|label| {
+            mistakes.check("leader_label", Labeller::in_cluster(label, &settings.me.name))
+        });
+        let store = settings.data_dir.as_ref().and_then(|directory| {
+            let voters = settings.voters.iter().map(|voter| voter.profile.id).collect();
+            let owner = Owner { election: settings.election.clone(), voters, id: settings.me.id };
+            mistakes.check("data_dir", Store::open(directory, owner))
+        });
+        match (grpc, budget) {
+            (Some(grpc), Some(budget)) if mistakes.is_empty() => {
+                Ok(Self { settings, budget, tls, labeller, store, peer, grpc, grpc_public, http })
+            }
+            _ => Err(mistakes),
+        }
+    }
+
+    fn election_config(&self) -> io::Result<protocol::Config> {
+        let settings = &self.settings;
+        Ok(protocol::Config {
+            election: settings.election.clone(),
+            me: Arc::new(settings.me.clone()),
+            incarnation: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
+            voters: settings.voters.iter().map(|voter| Arc::new(voter.profile.clone())).collect(),
+            lease: settings.lease,
+            drain_timeout: settings.drain_timeout,
+            candidacy: settings.candidate,
+            zxid: settings.zxid,
+            well: settings.app_health_url.is_none(),
+            zookeeper: settings.zookeeper,
+            max_guests: self.budget.guests,
+        })
+    }
+
+    fn peer_config(&self) -> peer::Config {
+        let settings = &self.settings;
+        peer::Config {
+            id: settings.me.id,
+            voters: settings
+                .voters
+                .iter()
+                .map(|voter| (voter.profile.id, voter.endpoints.clone()))
+                .collect(),
+            remembered: self
+                .store
+                .as_ref()
+                .map(|(store, _)| store.addresses().clone())
+                .unwrap_or_default(),
+            // Five dials may overlap, and one starts every two beats.
+            patience: if settings.zookeeper {
+                Duration::from_secs(2)
+            } else {
+                settings.lease * 9 / 10
+            },
+            one_connection_per_dial: settings.zookeeper,
+            tls: self.tls.clone(),
+        }
+    }
+
+    fn announce(&self) {
+        let settings = &self.settings;
+        let address = |bound: &Option<Bound>| bound.as_ref().map(|bound| bound.address.to_string());
+        tracing::info!(
+            version = env!("CARGO_PKG_VERSION"),
+            election = settings.election,
+            id = settings.me.id,
+            name = settings.me.name,
+            kind = if self.peer.is_some() { "voter" } else { "guest" },
+            peer_listen = address(&self.peer),
+            grpc = self.grpc.address.to_string(),
+            grpc_public = address(&self.grpc_public),
+            http = address(&self.http),
+            tls = self.tls.is_some(),
+            "started"
+        );
+        settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    }
+
+    /// Serves until SIGTERM or SIGINT, hands over, and returns.
+    pub async fn run(self) -> io::Result<()> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        self.announce();
+        let (peer_config, stored) =
+            (self.peer_config(), self.store.as_ref().and_then(|(_, stored)| *stored));
+        let (actor, node, peer_port, store_port) = Actor::new(self.election_config()?, stored);
+        let (budget, metrics) = (self.budget, Arc::new(Metrics::new(self.tls.clone())));
+        let stop = CancellationToken::new();
+
+        match self.store {
+            Some((store, _)) => drop(spawn("store", move || store.serve(store_port))?),
+            None => drop(store_port),
+        }
+        if let Some(tls) = self.tls.clone() {
+            spawn("tls", move || tls.keep_reloading())?;
+        }
+        let dropped = metrics.dropped("peer_listen");
+        let mut election = on_thread("election", async move {
+            let listener = self
+                .peer
+                .map(|bound| Listener::new(bound, budget.peer, budget.peer_handshakes, dropped));
+            tokio::join!(actor.run(), peer::serve(peer_config, listener.transpose()?, peer_port));
+            Ok(())
+        })?;
+        let exposure = Exposure::Public(self.tls.filter(|_| self.settings.grpc_public_tls));
+        let public =
+            Public { node: node.clone(), metrics: metrics.clone(), budget, stop: stop.clone() };
+        let public = on_thread("public", public.serve(self.grpc_public, exposure, self.http))?;
+
+        let listener = Listener::new(self.grpc, budget.grpc, budget.grpc, metrics.dropped("grpc"))?;
+        let local = tokio::spawn(api::serve_grpc(
+            listener,
+            Exposure::Local,
+            node.clone(),
+            metrics,
+            stop.clone(),
+        ));
+        if let Some(url) = self.settings.app_health_url {
+            tokio::spawn(app_health::check_for_ever(url, node.clone()));
+        }
+        if let Some(labeller) = self.labeller {
+            tokio::spawn(labeller.run(node.clone()));
+        }
+
+        let handover = async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            tracing::info!("shutting down");
+            node.shut_down().await;
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = &mut election => outcome.map_err(|_| io::Error::other("the election's thread died"))?,
+            never = handover => never,
+        };
+        stop.cancel();
+        tokio::time::timeout(GRACE, async { tokio::join!(local, public) }).await.ok();
+        outcome
+    }
+}
+
+/// Runs `work` on a new thread with a runtime of its own.
+fn on_thread(
+    name: &str,
+    work: impl Future<Output = io::Result<()>> + Send + 'static,
+) -> io::Result<oneshot::Receiver<io::Result<()>>> {
+    let (done, outcome) = oneshot::channel();
+    spawn(name, move || done.send(block_on(work).flatten()).ok())?;
+    Ok(outcome)
+}
+
+/// The listeners that strangers may reach.
+struct Public {
+    node: Handle,
+    metrics: Arc<Metrics>,
+    budget: Budget,
+    stop: CancellationToken,
+}
+
+impl Public {
+    async fn serve(
+        self,
+        grpc: Option<Bound>,
+        exposure: Exposure,
+        http: Option<Bound>,
+    ) -> io::Result<()> {
+        let Self { node, metrics, budget, stop } = self;
+        if let Some(bound) = http {
+            let listener = Listener::new(bound, budget.http, budget.http, metrics.dropped("http"))?;
+            tokio::spawn(api::serve_http(listener, node.clone(), metrics.clone(), stop.clone()));
+        }
+        if let Some(bound) = grpc {
+            let listener = Listener::new(
+                bound,
+                budget.grpc_public,
+                budget.grpc_public,
+                metrics.dropped("grpc_public"),
+            )?;
+            api::serve_grpc(listener, exposure, node, metrics, stop.clone()).await;
+        }
+        stop.cancelled().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! The limits of docs/limits.md, and the sharing of file descriptors among the listeners.
+
+use std::time::Duration;
+
+/// Bytes in a node's name or address, or an election's name.
+pub const NAME: usize = 253;
+/// Bytes in a gRPC request, and in its headers.
+pub const REQUEST: usize = 16 * 1024;
+/// Guests of one voter.
+pub const GUESTS: usize = 2_000;
+/// Peer connections that have yet to send their first frame.
+pub const PEER_HANDSHAKES: usize = 256;
+/// How long a new connection may take to send its handshake or first request.
+pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
+/// Messages waiting for one peer.
+pub const PEER_QUEUE: usize = 1_024;
+/// Connections to one gRPC listener.
+pub const GRPC_CONNECTIONS: usize = 16_384;
+/// Calls under way on one gRPC listener, streams included.
+pub const CALLS: usize = 20_000;
+/// `WatchState` streams on one gRPC listener. Below [`CALLS`], so other calls still get through.
+pub const WATCHERS: usize = 16_384;
+/// The fastest keep-alive that a watcher may ask for.
+pub const KEEPALIVE: Duration = Duration::from_millis(50);
+/// A silent gRPC client is pinged after this long, and dropped after as long again.
+pub const CLIENT_SILENCE: Duration = Duration::from_secs(10);
+/// Connections to the HTTP listener.
+pub const HTTP_CONNECTIONS: usize = 1_024;
+
+/// Slots on the peer listener that guests never take: voters', and ZooKeeper observers'.
+const PEER_RESERVE: usize = 64;
+/// For the runtimes, the state file, certificates and look-ups.
+const OWN_DESCRIPTORS: usize = 64;
+/// For the dials that may overlap while a voter does not answer.
+const DESCRIPTORS_PER_VOTER: usize = 16;
+
+/// How many connections each listener may hold, such that all of them together cannot use up the
+/// process's file descriptors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Budget {
+    pub peer: usize,
+    pub peer_handshakes: usize,
+    pub guests: usize,
+    pub http: usize,
+    pub grpc: usize,
+    pub grpc_public: usize,
+}
+
+impl Budget {
+    /// Shares `descriptors` equally, and passes on what a listener has no use for.
+    pub fn share(descriptors: usize, voters: usize, public: bool) -> Result<Self, String> {
+        let own = OWN_DESCRIPTORS + DESCRIPTORS_PER_VOTER * voters;
+        let least = own + 4 * (PEER_RESERVE + 32);
+        if descriptors < least {
+            return Err(format!(
+                "only {descriptors} files may be open; raise `ulimit -n` to {least} or more"
+            ));
+        }
+        let (mut left, mut listeners) = (descriptors - own, 3 + usize::from(public));
+        let mut take = |wanted: usize| {
+            let share = wanted.min(left / listeners.max(1));
+            (left, listeners) = (left - share, listeners.saturating_sub(1));
+            share
+        };
+        let http = take(HTTP_CONNECTIONS);
+        let peer = take(GUESTS + PEER_HANDSHAKES + PEER_RESERVE);
+        let (grpc, grpc_public) = (take(GRPC_CONNECTIONS), take(GRPC_CONNECTIONS));
+        let peer_handshakes = PEER_HANDSHAKES.min((peer - PEER_RESERVE) / 2);
+        let guests = peer - PEER_RESERVE - peer_handshakes;
+        Ok(Self { peer, peer_handshakes, guests, http, grpc, grpc_public })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_listeners_together_stay_within_the_descriptors() {
+        for descriptors in [512, 1_024, 4_096, 20_000, 1 << 20] {
+            let budget = Budget::share(descriptors, 3, true).unwrap();
+            assert!(
+                budget.peer + budget.http + budget.grpc + budget.grpc_public + 100 < descriptors
+            );
+            assert!(budget.guests > 0 && budget.peer_handshakes > 0);
+        }
+        let ample = Budget::share(1 << 20, 3, true).unwrap();
+        assert_eq!((ample.guests, ample.grpc_public), (GUESTS, GRPC_CONNECTIONS));
+        assert!(Budget::share(100, 3, false).unwrap_err().contains("ulimit"));
+    }
+}

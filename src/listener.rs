@@ -1,0 +1,303 @@
+//! Listening sockets that strangers cannot fill up.
+//!
+//! A new connection holds its slot only until a newer one needs it. Once it has shown that it
+//! means business, its owner calls [`Ticket::keep`].
+
+use std::{
+    collections::BTreeMap,
+    fmt, fs, io,
+    net::{Ipv4Addr, SocketAddr},
+    os::unix::fs::{FileTypeExt, PermissionsExt},
+    path::PathBuf,
+    str::FromStr,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use prometheus_client::metrics::counter::Counter;
+use socket2::{Domain, Socket, Type};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, UnixListener},
+    time::Instant,
+};
+use tokio_util::sync::CancellationToken;
+
+/// A byte stream of any kind: TCP, Unix or TLS.
+pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+pub type Stream = Box<dyn Transport>;
+
+/// Where to listen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    Tcp(SocketAddr),
+    /// This port on IPv4 and, where the machine has it, IPv6.
+    Everywhere(u16),
+    Unix(PathBuf),
+}
+
+impl Address {
+    /// Whether only this machine can connect.
+    pub fn is_local(&self) -> bool {
+        match self {
+            Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
+            Self::Everywhere(_) => false,
+            Self::Unix(_) => true,
+        }
+    }
+
+    /// The path in `unix:PATH` or `unix://PATH`.
+    pub fn unix_path(text: &str) -> Option<PathBuf> {
+        let path = text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:"))?;
+        (!path.is_empty()).then(|| path.into())
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if let Some(path) = Self::unix_path(text) {
+            return Ok(Self::Unix(path));
+        }
+        let parsed = match text.to_ascii_lowercase().rsplit_once(':') {
+            Some(("", port)) => port.parse().map(Self::Everywhere).ok(),
+            Some(("localhost", port)) => {
+                port.parse().map(|port| Self::Tcp((Ipv4Addr::LOCALHOST, port).into())).ok()
+            }
+            _ => text.parse().map(Self::Tcp).ok(),
+        };
+        parsed.ok_or_else(|| format!("\"{text}\" is not IP:PORT, [IPV6]:PORT, :PORT or unix:PATH"))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(address) => address.fmt(formatter),
+            Self::Everywhere(port) => write!(formatter, ":{port}"),
+            Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// A socket that is bound but belongs to no runtime yet.
+#[derive(Debug)]
+pub struct Bound {
+    socket: Socket,
+    /// With the port that the system chose, if it was 0.
+    pub address: Address,
+}
+
+impl Bound {
+    pub fn new(address: &Address) -> Result<Self, String> {
+        Self::bind(address).map_err(|error| {
+            format!("cannot listen on {address}: {}", crate::text::root_cause(&error))
+        })
+    }
+
+    fn bind(address: &Address) -> io::Result<Self> {
+        let (socket, address) = match address {
+            Address::Tcp(address) => bind_tcp(*address)?,
+            Address::Everywhere(port) => {
+                match bind_tcp((std::net::Ipv6Addr::UNSPECIFIED, *port).into()) {
+                    Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+                        bind_tcp((Ipv4Addr::UNSPECIFIED, *port).into())?
+                    }
+                    bound => bound?,
+                }
+            }
+            Address::Unix(path) => {
+                let is_socket =
+                    fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+                let answer =
+                    std::os::unix::net::UnixStream::connect(path).map_err(|error| error.kind());
+                if is_socket && matches!(answer, Err(io::ErrorKind::ConnectionRefused)) {
+                    // A killed process left it behind.
+                    fs::remove_file(path)?;
+                }
+                let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+                socket.bind(&socket2::SockAddr::unix(path)?)?;
+                fs::set_permissions(path, fs::Permissions::from_mode(0o660))?;
+                (socket, address.clone())
+            }
+        };
+        socket.listen(4096)?;
+        socket.set_nonblocking(true)?;
+        Ok(Self { socket, address })
+    }
+}
+
+fn bind_tcp(address: SocketAddr) -> io::Result<(Socket, Address)> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    let bound = socket.local_addr()?.as_socket().unwrap_or(address);
+    Ok((socket, Address::Tcp(bound)))
+}
+
+#[derive(Debug, Default)]
+struct Slots {
+    kept: usize,
+    /// The connections that may be evicted, oldest first.
+    unproven: BTreeMap<u64, CancellationToken>,
+}
+
+/// One connection's slot, until it is dropped.
+#[derive(Debug)]
+pub struct Ticket {
+    slots: Arc<Mutex<Slots>>,
+    number: u64,
+    evicted: CancellationToken,
+    kept: bool,
+}
+
+fn lock(slots: &Mutex<Slots>) -> MutexGuard<'_, Slots> {
+    slots.lock().expect("nothing panics under this lock")
+}
+
+impl Ticket {
+    /// Cancelled when the connection must make room.
+    pub fn evicted(&self) -> CancellationToken {
+        self.evicted.clone()
+    }
+
+    /// Protects the connection from eviction, or ends that protection.
+    pub fn keep(&mut self, keep: bool) {
+        let mut slots = lock(&self.slots);
+        if keep && slots.unproven.remove(&self.number).is_some() {
+            self.kept = true;
+            slots.kept += 1;
+        } else if !keep && std::mem::take(&mut self.kept) {
+            slots.kept -= 1;
+            slots.unproven.insert(self.number, self.evicted.clone());
+        }
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut slots = lock(&self.slots);
+        slots.kept -= usize::from(self.kept);
+        slots.unproven.remove(&self.number);
+    }
+}
+
+pub struct Accepted {
+    pub stream: Stream,
+    /// `None` on a Unix socket.
+    pub from: Option<SocketAddr>,
+    pub ticket: Ticket,
+}
+
+#[derive(Debug)]
+enum Acceptor {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    acceptor: Acceptor,
+    address: Address,
+    limit: usize,
+    unproven_limit: usize,
+    slots: Arc<Mutex<Slots>>,
+    accepted: u64,
+    /// Counts the connections that were closed for want of room.
+    dropped: Counter,
+    quiet_until: Instant,
+}
+
+impl Listener {
+    /// Must be called on the runtime that will accept.
+    pub fn new(
+        bound: Bound,
+        limit: usize,
+        unproven_limit: usize,
+        dropped: Counter,
+    ) -> io::Result<Self> {
+        let acceptor = match bound.address {
+            Address::Unix(_) => Acceptor::Unix(UnixListener::from_std(bound.socket.into())?),
+            _ => Acceptor::Tcp(TcpListener::from_std(bound.socket.into())?),
+        };
+        Ok(Self {
+            acceptor,
+            address: bound.address,
+            limit,
+            unproven_limit,
+            slots: Arc::default(),
+            accepted: 0,
+            dropped,
+            quiet_until: Instant::now(),
+        })
+    }
+
+    /// The next connection that there is room for. Errors are waited out.
+    pub async fn accept(&mut self) -> Accepted {
+        loop {
+            // Lets an evicted connection close before the next takes a descriptor.
+            tokio::task::yield_now().await;
+            match self.accept_any().await {
+                Ok((stream, from)) => {
+                    if let Some(ticket) = self.make_room() {
+                        return Accepted { stream, from, ticket };
+                    }
+                }
+                Err(error) => {
+                    self.warn(&format!("cannot accept: {error}"));
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            }
+        }
+    }
+
+    async fn accept_any(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
+        match &self.acceptor {
+            Acceptor::Unix(listener) => Ok((Box::new(listener.accept().await?.0), None)),
+            Acceptor::Tcp(listener) => {
+                let (stream, from) = listener.accept().await?;
+                // It fails only on a connection that is already gone, as its first read will show.
+                stream.set_nodelay(true).ok();
+                Ok((Box::new(stream), Some(SocketAddr::new(from.ip().to_canonical(), from.port()))))
+            }
+        }
+    }
+
+    fn make_room(&mut self) -> Option<Ticket> {
+        let shared = self.slots.clone();
+        let mut slots = lock(&shared);
+        let unproven = slots.unproven.len();
+        if unproven >= self.unproven_limit || slots.kept + unproven >= self.limit {
+            self.dropped.inc();
+            self.warn(
+                "the connection limit is reached: closing idle connections first, then new ones",
+            );
+            slots.unproven.pop_first()?.1.cancel();
+        }
+        self.accepted += 1;
+        let evicted = CancellationToken::new();
+        slots.unproven.insert(self.accepted, evicted.clone());
+        Some(Ticket { slots: self.slots.clone(), number: self.accepted, evicted, kept: false })
+    }
+
+    fn warn(&mut self, message: &str) {
+        if Instant::now() >= self.quiet_until {
+            self.quiet_until = Instant::now() + Duration::from_secs(60);
+            tracing::warn!(listener = %self.address, limit = self.limit, "{message}");
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Address::Unix(path) = &self.address {
+            fs::remove_file(path).ok();
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! What the rest of the process may ask of the actor.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::sync::{broadcast, mpsc, oneshot, watch};
+use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
+
+use super::{Counters, Snapshot, actor::Command, snapshot::Roster, time};
+use crate::protocol::{
+    Answer, CampaignError, Config, Declined, Epoch, Heartbeat, Input, StepDown, Successor,
+};
+
+/// A request to step down can be lost with a connection, so it is repeated.
+const REPEAT: Duration = Duration::from_millis(100);
+
+/// Why a forced election changed nothing, or is not known to have.
+#[derive(Debug, thiserror::Error)]
+pub enum ReelectError {
+    #[error("there is no leadership to end: {0}")]
+    NoLeader(String),
+    #[error("epoch {asked} no longer leads, so nothing was changed; the epoch is now {current}")]
+    OtherEpoch { asked: Epoch, current: Epoch },
+    #[error("ZooKeeper's servers choose this leader, and electd cannot make them choose again")]
+    ZooKeeper,
+    #[error("nothing was changed: \"{}\" {}", .0.successor, .0.detail)]
+    Declined(Declined),
+    #[error("no new leader within {0:?}; the handover may still finish, so retry with if_epoch")]
+    TimedOut(Duration),
+    #[error("this node is shutting down; ask another")]
+    Stopped,
+}
+
+#[derive(Clone, Debug)]
+pub struct Handle {
+    pub config: Arc<Config>,
+    pub counters: Arc<Counters>,
+    pub(super) commands: mpsc::Sender<Command>,
+    pub(super) snapshot: watch::Receiver<Snapshot>,
+    pub(super) ready: watch::Receiver<bool>,
+    pub(super) roster: watch::Receiver<Roster>,
+    pub(super) declined: broadcast::Sender<Declined>,
+}
+
+/// Reads the clock while it holds the lock; see `Actor::publish`.
+fn current(published: watch::Ref<'_, Snapshot>) -> Snapshot {
+    let mut snapshot = published.clone();
+    snapshot.expire(time());
+    snapshot
+}
+
+/// Follows the state. One that is slow skips to the newest.
+#[derive(Debug)]
+pub struct Watcher(watch::Receiver<Snapshot>);
+
+impl Watcher {
+    /// The state, true at this moment.
+    pub fn state(&mut self) -> Snapshot {
+        current(self.0.borrow_and_update())
+    }
+
+    /// Waits for a state that [`Self::state`] has not given. False if the node has stopped.
+    pub async fn changed(&mut self) -> bool {
+        self.0.changed().await.is_ok()
+    }
+}
+
+impl Handle {
+    /// The state, true at this moment.
+    pub fn state(&self) -> Snapshot {
+        current(self.snapshot.borrow())
+    }
+
+    pub fn watch(&self) -> Watcher {
+        Watcher(self.snapshot.clone())
+    }
+
+    pub fn roster(&self) -> Roster {
+        self.roster.borrow().clone()
+    }
+
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.ready.clone()
+    }
+
+    /// Whether the actor gets to a request within `patience`.
+    pub async fn is_alive(&self, patience: Duration) -> bool {
+        let (alive, answer) = oneshot::channel();
+        let probe = async {
+            self.commands.send(Command::Probe(alive)).await.is_ok() && answer.await.is_ok()
+        };
+        tokio::time::timeout(patience, probe).await.unwrap_or(false)
+    }
+
+    /// False if the node has stopped.
+    async fn send(&self, input: Input) -> bool {
+        self.commands.send(Command::Input(input)).await.is_ok()
+    }
+
+    /// False if the node has stopped.
+    pub async fn report_progress(&self, zxid: i64) -> bool {
+        self.send(Input::Progress(zxid)).await
+    }
+
+    pub async fn set_well(&self, well: bool) {
+        self.send(Input::Well(well)).await;
+    }
+
+    /// Starts the handover, after which the actor ends.
+    pub async fn shut_down(&self) {
+        self.send(Input::ShutDown).await;
+    }
+
+    /// Ends the present leadership, and waits until this node knows the next.
+    pub async fn reelect(
+        &self,
+        successor: Successor,
+        if_epoch: Option<Epoch>,
+    ) -> Result<Snapshot, ReelectError> {
+        let (mut watcher, mut declined) = (self.watch(), self.declined.subscribe());
+        let before = watcher.state();
+        if before.beside_zookeeper {
+            return Err(ReelectError::ZooKeeper);
+        }
+        let epoch = before.epoch().ok_or(ReelectError::NoLeader(before.reason))?;
+        if let Some(asked) = if_epoch.filter(|asked| *asked != epoch) {
+            return Err(ReelectError::OtherEpoch { asked, current: epoch });
+        }
+        let request = StepDown { epoch, successor };
+        let mut repeat = tokio::time::interval_at(tokio::time::Instant::now() + REPEAT, REPEAT);
+        repeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let handover = async {
+            self.send(Input::StepDown(request.clone())).await;
+            loop {
+                tokio::select! {
+                    running = watcher.changed() => {
+                        let state = watcher.state();
+                        if state.epoch().is_some_and(|new| new != epoch) {
+                            return Ok(state);
+                        } else if !running {
+                            return Err(ReelectError::Stopped);
+                        }
+                    }
+                    Ok(declined) = declined.recv() => {
+                        if matches!(&request.successor, Successor::Named(name) if *name == declined.successor) {
+                            return Err(ReelectError::Declined(declined));
+                        }
+                    }
+                    _ = repeat.tick() => drop(self.send(Input::StepDown(request.clone())).await),
+                }
+            }
+        };
+        let patience = self.config.drain_timeout + self.config.lease * 3;
+        tokio::time::timeout(patience, handover)
+            .await
+            .unwrap_or(Err(ReelectError::TimedOut(patience)))
+    }
+
+    /// Campaigns for as long as `heartbeats` and the returned stream both last.
+    pub fn campaign<S: Stream<Item = Heartbeat> + Send + 'static>(
+        &self,
+        heartbeats: S,
+    ) -> impl Stream<Item = Result<Answer, CampaignError>> + use<S> {
+        static STREAMS: AtomicU64 = AtomicU64::new(0);
+        let (stream, node) = (STREAMS.fetch_add(1, Ordering::Relaxed), self.clone());
+        let (answers, answered) = watch::channel(None);
+        let (reading, unread) = oneshot::channel::<()>();
+        // A task of its own, so that the actor hears of the end however the call is dropped.
+        tokio::spawn(async move {
+            node.commands.send(Command::OpenCampaign(stream, answers)).await.ok();
+            let forward = async {
+                let mut heartbeats = std::pin::pin!(heartbeats);
+                while let Some(heartbeat) = heartbeats.next().await {
+                    node.send(Input::Heartbeat(stream, heartbeat)).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = forward => {}
+                _ = unread => {}
+            }
+            node.send(Input::CampaignClosed(stream)).await;
+        });
+        WatchStream::from_changes(answered).filter_map(move |answer| {
+            let _ = &reading;
+            answer
+        })
+    }
+}

@@ -1,0 +1,28 @@
+//! The one actor that owns the state machine, and the ways to reach it.
+//!
+//! The API holds a [`Handle`]. `peer` serves the [`PeerPort`], and `store` the [`StorePort`].
+
+mod actor;
+mod handle;
+mod ports;
+mod report;
+mod snapshot;
+
+pub use actor::Actor;
+pub use handle::{Handle, ReelectError};
+pub use ports::{DialRequest, Outbox, PeerEvent, PeerPort, StoreJob, StorePort};
+pub use report::Counters;
+pub use snapshot::Snapshot;
+
+use crate::{
+    clock,
+    protocol::{Now, Time},
+};
+
+fn time() -> Time {
+    clock::monotonic().into()
+}
+
+fn now() -> Now {
+    Now { monotonic: time(), wall: clock::wall() }
+}

@@ -1,0 +1,138 @@
+//! Tells the operator what happened: one log line for each event, and counters.
+
+use std::{collections::HashSet, fmt::Display, time::Duration};
+
+use prometheus_client::metrics::{
+    counter::Counter,
+    family::Family,
+    histogram::{Histogram, exponential_buckets},
+};
+
+use super::Snapshot;
+use crate::protocol::{Cause, Event, Leader, NodeId, Time};
+
+/// Each kind of refusal of each peer is logged once in this time, and only so many in all.
+const QUIET: Duration = Duration::from_secs(60);
+const MOST_REFUSALS: usize = 32;
+
+/// What the actor counts. A clone shares the values.
+#[derive(Clone, Debug)]
+pub struct Counters {
+    pub leader_changes: Counter,
+    pub election_seconds: Histogram,
+    pub refusals: Family<[(&'static str, &'static str); 1], Counter>,
+    pub write_seconds: Histogram,
+    pub write_failures: Counter,
+}
+
+impl Counters {
+    fn refusals(&self, cause: Cause) -> Counter {
+        self.refusals.get_or_create_owned(&[("reason", cause.label())])
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Reporter {
+    pub counters: Counters,
+    /// The last leader that was named.
+    last: Option<Leader>,
+    leaderless_since: Option<Time>,
+    explained: bool,
+    logged_refusals: HashSet<(Option<NodeId>, Cause)>,
+    quiet_until: Time,
+}
+
+impl Reporter {
+    pub fn new(now: Time) -> Self {
+        let counters = Counters {
+            leader_changes: Counter::default(),
+            election_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+            refusals: Family::default(),
+            write_seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 8)),
+            write_failures: Counter::default(),
+        };
+        // So that each series exists from the start.
+        Cause::ALL.into_iter().for_each(|cause| drop(counters.refusals(cause)));
+        Self {
+            counters,
+            last: None,
+            leaderless_since: Some(now),
+            explained: false,
+            logged_refusals: HashSet::new(),
+            quiet_until: now,
+        }
+    }
+
+    pub fn event(&mut self, now: Time, event: Event) {
+        match event {
+            Event::Linked(peer) => {
+                self.logged_refusals.retain(|(id, _)| *id != Some(peer.id));
+                tracing::info!(peer = peer.id, name = peer.name, "linked");
+            }
+            Event::Unlinked(peer, reason) => {
+                tracing::warn!(peer = peer.id, name = peer.name, reason, "not linked");
+            }
+            Event::Refused(peer, cause, reason) => {
+                self.refused(now, Some(peer), peer, cause, &reason)
+            }
+        }
+    }
+
+    pub fn refused(
+        &mut self,
+        now: Time,
+        id: Option<NodeId>,
+        peer: impl Display,
+        cause: Cause,
+        reason: &str,
+    ) {
+        self.counters.refusals(cause).inc();
+        if now >= self.quiet_until {
+            self.quiet_until = now + QUIET;
+            self.logged_refusals.clear();
+        }
+        if self.logged_refusals.len() < MOST_REFUSALS && self.logged_refusals.insert((id, cause)) {
+            tracing::warn!(%peer, cause = cause.label(), reason, "connection refused");
+        }
+    }
+
+    pub fn state(&mut self, now: Time, snapshot: &Snapshot, lease: Duration) {
+        let Some(leader) = &snapshot.leader else {
+            if self.leaderless_since.is_none()
+                && self.last.as_ref().is_some_and(|last| last.is_self)
+            {
+                tracing::info!(
+                    epoch = self.last.as_ref().map(|last| last.epoch),
+                    "no longer leading"
+                );
+            }
+            let since = *self.leaderless_since.get_or_insert(now);
+            // An ordinary election is over before this, and needs no explanation.
+            if now >= since + lease * 2 && !std::mem::replace(&mut self.explained, true) {
+                tracing::warn!(reason = snapshot.reason, "no leader");
+            }
+            return;
+        };
+        let (since, explained) =
+            (self.leaderless_since.take(), std::mem::take(&mut self.explained));
+        let is_new = self
+            .last
+            .as_ref()
+            .is_none_or(|last| (last.profile.id, last.epoch) != (leader.profile.id, leader.epoch));
+        if is_new {
+            self.last = Some(leader.clone());
+            self.counters.leader_changes.inc();
+            self.counters.election_seconds.observe(now.since(since.unwrap_or(now)).as_secs_f64());
+        }
+        if is_new && leader.is_self {
+            tracing::info!(epoch = leader.epoch, "leading");
+        } else if is_new || explained {
+            tracing::info!(
+                leader = leader.profile.id,
+                name = leader.profile.name,
+                epoch = leader.epoch,
+                "following"
+            );
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The connection manager: accepts, dials, and carries frames. Which connections to make and to
+//! keep is the state machine's decision.
+//!
+//! Each dial and each connection is a task of its own, so none delays another or the actor.
+
+mod connection;
+mod dial;
+mod endpoint;
+
+use std::{
+    collections::BTreeMap,
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicU64},
+    time::Duration,
+};
+
+use tokio::sync::mpsc;
+use tokio_util::task::TaskTracker;
+
+pub use endpoint::Endpoint;
+
+use crate::{
+    listener::Listener,
+    node::{PeerEvent, PeerPort},
+    protocol::NodeId,
+    tls::Tls,
+    wire::Handshake,
+};
+
+#[derive(Debug)]
+pub struct Config {
+    pub id: NodeId,
+    /// Every voter's addresses, this node's included. Only ZooKeeper servers have several.
+    pub voters: BTreeMap<NodeId, Vec<Endpoint>>,
+    /// Where voters were last reached, before this process started.
+    pub remembered: BTreeMap<NodeId, IpAddr>,
+    /// How long a look-up or a connect may take.
+    pub patience: Duration,
+    /// A ZooKeeper server drops a connection when a second arrives, so one dial must make only one.
+    pub one_connection_per_dial: bool,
+    pub tls: Option<Tls>,
+}
+
+/// What the manager's tasks share.
+#[derive(Debug)]
+struct Shared {
+    config: Config,
+    handshake: Handshake,
+    events: mpsc::Sender<PeerEvent>,
+    serials: AtomicU64,
+    connections: TaskTracker,
+}
+
+/// Serves the actor until it ends, then gives its last messages time to leave.
+pub async fn serve(config: Config, listener: Option<Listener>, mut port: PeerPort) {
+    // A guest has no address. ZooKeeper wants one all the same, and never dials a wildcard.
+    let own = config.voters.get(&config.id).and_then(|endpoints| endpoints.first());
+    let address = Some(own.map_or_else(|| "0.0.0.0:3888".to_owned(), Endpoint::to_string));
+    let shared = Arc::new(Shared {
+        handshake: Handshake { id: config.id, address },
+        config,
+        events: port.events,
+        serials: AtomicU64::new(1),
+        connections: TaskTracker::new(),
+    });
+    let accepting = listener.map(|listener| tokio::spawn(accept(listener, shared.clone())));
+    let voters = shared.config.voters.keys();
+    let mut targets: BTreeMap<_, _> =
+        voters.map(|id| (*id, dial::Target::new(*id, &shared))).collect();
+    while let Some(request) = port.dials.recv().await {
+        if let Some(target) = targets.get_mut(&request.voter) {
+            target.dial(request.hint);
+        }
+    }
+    if let Some(accepting) = accepting {
+        accepting.abort();
+    }
+    shared.connections.close();
+    tokio::time::timeout(connection::LINGER, shared.connections.wait()).await.ok();
+}
+
+async fn accept(mut listener: Listener, shared: Arc<Shared>) {
+    loop {
+        let accepted = listener.accept().await;
+        tokio::spawn(connection::inbound(shared.clone(), accepted));
+    }
+}

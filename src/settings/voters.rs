@@ -1,0 +1,100 @@
+//! The voter list, and this node's place in it.
+
+use std::collections::BTreeSet;
+
+use config::{Value, ValueKind};
+
+use super::values;
+use crate::{
+    peer::Endpoint,
+    protocol::{MAX_VOTERS, NodeId, Profile},
+};
+
+/// One entry of the list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Voter {
+    /// Named after its host, until it introduces itself.
+    pub profile: Profile,
+    pub(crate) endpoints: Vec<Endpoint>,
+}
+
+impl Voter {
+    /// `endpoints` is not empty.
+    pub(super) fn new(id: NodeId, endpoints: Vec<Endpoint>, address: String) -> Self {
+        let name = endpoints[0].label().map_or_else(|| endpoints[0].to_string(), str::to_owned);
+        Self { profile: Profile { id, name, address }, endpoints }
+    }
+}
+
+/// From one text with commas, or a list of texts.
+pub(super) fn parse(value: &Value) -> Result<Vec<Voter>, String> {
+    let items = if let ValueKind::Array(items) = &value.kind {
+        &items[..]
+    } else {
+        std::slice::from_ref(value)
+    };
+    let mut voters = Vec::new();
+    for item in items {
+        let ValueKind::String(text) = &item.kind else {
+            return Err("must be a text or a list of texts, each as id=host:port".to_owned());
+        };
+        for entry in text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()) {
+            let (id, endpoint) =
+                entry.split_once('=').ok_or(format!("\"{entry}\" is not id=host:port"))?;
+            voters.push(Voter::new(
+                values::id(id.trim())?,
+                vec![endpoint.trim().parse()?],
+                String::new(),
+            ));
+        }
+    }
+    checked(voters)
+}
+
+/// Sorts by id, and refuses a list that cannot work.
+pub(super) fn checked(mut voters: Vec<Voter>) -> Result<Vec<Voter>, String> {
+    voters.sort_by_key(|voter| voter.profile.id);
+    if let Some(pair) = voters.windows(2).find(|pair| pair[0].profile.id == pair[1].profile.id) {
+        return Err(format!("duplicate id {}", pair[0].profile.id));
+    }
+    let mut seen = BTreeSet::new();
+    for endpoint in voters.iter().flat_map(|voter| &voter.endpoints) {
+        if endpoint.ip().is_some_and(|ip| ip.is_unspecified()) {
+            return Err(format!(
+                "{endpoint} cannot be dialled; give the address at which others reach that voter"
+            ));
+        }
+        if !seen.insert(endpoint.to_string()) {
+            return Err(format!("duplicate address {endpoint}"));
+        }
+    }
+    match voters.len() {
+        0 => Err("names no voter".to_owned()),
+        1..=MAX_VOTERS => Ok(voters),
+        count => Err(format!(
+            "names {count} voters, and the limit is {MAX_VOTERS}; further nodes can be guests"
+        )),
+    }
+}
+
+/// The voter whose host's first label is that of `name`, or else a guest.
+pub(super) fn id_for(name: &str, voters: &[Voter]) -> Result<NodeId, String> {
+    let label = name.split('.').next().unwrap_or(name);
+    let is_own = |voter: &&Voter| {
+        voter.endpoints[0].label().is_some_and(|host| host.eq_ignore_ascii_case(label))
+    };
+    match voters.iter().filter(is_own).collect::<Vec<_>>()[..] {
+        [] => Ok(guest_id(name)),
+        [voter] => Ok(voter.profile.id),
+        _ => Err(format!("is needed, since several voters are on a host named {label}")),
+    }
+}
+
+/// Stable, above any hand-picked id, and exact as a JSON number.
+pub(super) fn guest_id(name: &str) -> NodeId {
+    const LOW: u64 = 1 << 32;
+    const HIGH: u64 = 1 << 53;
+    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+    let hash = digest.as_ref().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
+    (LOW + hash % (HIGH - LOW)) as NodeId
+}

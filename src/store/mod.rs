@@ -1,0 +1,181 @@
+//! A voter's data directory: the lock, the state file, and where it last reached the other voters.
+
+pub mod format;
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File, TryLockError},
+    io::{self, Read, Write},
+    net::IpAddr,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use atomic_write_file::AtomicWriteFile;
+
+use self::format::{Owner, Unreadable};
+use crate::{
+    node::{StoreJob, StorePort},
+    protocol::{NodeId, Stored},
+    text::root_cause,
+};
+
+const REMOVE: &str = "to start afresh, delete it, which is safe if the lease is not also made shorter \
+                      and the wall clocks are right";
+
+/// Why a voter does not start on a data directory. The state file is left as it was.
+#[derive(Debug, thiserror::Error)]
+#[error("{} {problem}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    problem: String,
+}
+
+/// The data directory, locked for as long as this lives.
+#[derive(Debug)]
+pub struct Store {
+    directory: PathBuf,
+    owner: Owner,
+    /// Open while the file is known to be whole.
+    file: Option<File>,
+    addresses: BTreeMap<NodeId, IpAddr>,
+    _lock: File,
+}
+
+impl Store {
+    /// Creates or opens `directory`, and reads its state if it has any.
+    pub fn open(directory: &Path, owner: Owner) -> Result<(Self, Option<Stored>), Error> {
+        let path = directory.join("state");
+        let refuse = |problem: String| Error { path: path.clone(), problem };
+        let unusable = |error: io::Error| {
+            refuse(format!(
+                "cannot be used: {}; set data_dir to a directory that this user can write",
+                root_cause(&error)
+            ))
+        };
+        fs::create_dir_all(directory).map_err(unusable)?;
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(directory.join("lock"))
+            .map_err(unusable)?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => refuse(
+                "is locked by another process; stop that one, or give this node its own data_dir"
+                    .to_owned(),
+            ),
+            TryLockError::Error(error) => unusable(error),
+        })?;
+
+        let (file, stored) = match File::options().read(true).write(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (None, None),
+            opened => {
+                let (file, mut bytes) = (opened.map_err(unusable)?, Vec::new());
+                (&file).take(format::SIZE as u64 + 1).read_to_end(&mut bytes).map_err(unusable)?;
+                let stored = check(&bytes, &owner).map_err(refuse)?;
+                // A process that was killed in mid-write may have left this in memory only.
+                file.sync_all()
+                    .and_then(|()| File::open(directory)?.sync_all())
+                    .map_err(unusable)?;
+                (Some(file), Some(stored))
+            }
+        };
+        // These are only hints, so a file that cannot be read is as good as none.
+        let addresses = fs::read(directory.join("addresses")).ok();
+        let addresses =
+            addresses.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        Ok((Self { directory: directory.to_owned(), owner, file, addresses, _lock: lock }, stored))
+    }
+
+    /// Where this voter last reached the others.
+    pub fn addresses(&self) -> &BTreeMap<NodeId, IpAddr> {
+        &self.addresses
+    }
+
+    /// Returns once `stored` is on disk. After a crash the file is either the old or the new one.
+    ///
+    /// The file is created by a rename, and from then on overwritten in place: a disk writes a
+    /// sector whole or not at all, in one flush where a rename needs two, and needs no free space.
+    pub fn write(&mut self, stored: &Stored) -> io::Result<()> {
+        let bytes = format::encode(&self.owner, stored);
+        // After a failure the kernel may have dropped the page, so the next write starts anew.
+        if let Some(file) = self.file.take() {
+            file.write_all_at(&bytes, 0)?;
+            file.sync_data()?;
+            self.file = Some(file);
+            return Ok(());
+        }
+        let path = self.directory.join("state");
+        let mut new = AtomicWriteFile::open(&path)?;
+        new.write_all(&bytes)?;
+        new.commit()?;
+        // The directory itself may be new.
+        File::open(self.directory.join(".."))?.sync_all().ok();
+        self.file = Some(File::options().write(true).open(&path)?);
+        Ok(())
+    }
+
+    /// Serves the actor until it ends. This blocks, so it needs a thread of its own.
+    pub(crate) fn serve(mut self, port: StorePort) {
+        let mut failing = false;
+        while let Some(job) = port.next_job() {
+            match job {
+                StoreJob::State(stored) => {
+                    let started = Instant::now();
+                    let outcome = self.write(&stored);
+                    port.written(outcome.is_ok(), started.elapsed());
+                    let directory = self.directory.display();
+                    match (&outcome, std::mem::replace(&mut failing, outcome.is_err())) {
+                        (Err(error), false) => {
+                            tracing::error!(%directory, %error, "cannot write the state file; this voter grants no new epoch");
+                        }
+                        (Ok(()), true) => {
+                            tracing::info!(%directory, "the state file can be written again")
+                        }
+                        _ => {}
+                    }
+                }
+                StoreJob::Addresses(addresses) => self.remember(&addresses),
+            }
+        }
+    }
+
+    fn remember(&mut self, addresses: &[(NodeId, IpAddr)]) {
+        if addresses.iter().any(|(id, address)| self.addresses.get(id) != Some(address)) {
+            self.addresses.extend(addresses.iter().copied());
+            let json = serde_json::json!(self.addresses).to_string();
+            fs::write(self.directory.join("addresses"), json).ok();
+        }
+    }
+}
+
+fn check(bytes: &[u8], owner: &Owner) -> Result<Stored, String> {
+    let (found, stored) = format::decode(bytes).map_err(|unreadable| match unreadable {
+        Unreadable::Damaged(how) => format!("is damaged: {how}; {REMOVE}"),
+        Unreadable::Newer(version) => {
+            format!(
+                "has format version {version}; run the newer electd that wrote it, or, {REMOVE}"
+            )
+        }
+    })?;
+    if found.election != owner.election {
+        let (theirs, ours) = (found.election, &owner.election);
+        Err(format!(
+            "belongs to election \"{theirs}\", not \"{ours}\"; correct `election`, or use another data_dir"
+        ))
+    } else if found.voters != owner.voters {
+        let (theirs, ours) = (found.voters, &owner.voters);
+        Err(format!(
+            "was written for the voters {theirs:?}, not {ours:?}; correct `voters`, or, to change the list, \
+             stop every node first, then delete every voter's state file"
+        ))
+    } else if found.id != owner.id {
+        Err(format!(
+            "belongs to voter {}, not {}; correct `id`, or use another data_dir",
+            found.id, owner.id
+        ))
+    } else {
+        Ok(stored)
+    }
+}

@@ -1,0 +1,41 @@
+//! Text from outside: made safe to print, and read from files.
+
+use std::{error::Error, fs, io, path::Path};
+
+/// Whether a character could start a new log line, drive a terminal or reorder what follows.
+pub fn is_unprintable(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// `text` with each unprintable character written as an escape.
+pub fn printable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if is_unprintable(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
+/// A UTF-8 file without its byte-order mark.
+pub fn read_file(path: &Path) -> io::Result<String> {
+    Ok(fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// The innermost cause of an error, which is the one that tells a person what happened.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let root =
+        std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    match root.downcast_ref::<io::Error>() {
+        // "connection refused", not "Connection refused (os error 111)".
+        Some(error) if error.raw_os_error().is_some() => {
+            let text = error.to_string().to_lowercase();
+            text.split(" (os error").next().unwrap_or_default().to_owned()
+        }
+        _ => printable(&root.to_string()),
+    }
+}

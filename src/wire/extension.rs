@@ -1,0 +1,263 @@
+//! electd's own messages, as protobuf inside an envelope that ZooKeeper ignores.
+//!
+//! Every text from a peer is bounded and made printable here, so nothing downstream has to.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use bytes::{BufMut, BytesMut};
+
+use super::{Error, notification};
+use crate::{
+    limits,
+    proto::peer::{self, declined, ping, step_down},
+    protocol::{
+        Claim, Decline, Declined, Echo, Grant, Hello, MAX_VOTERS, Message, Obstacle, Ping, Profile,
+        Rank, Refusal, Release, Sighting, Standing, StepDown, Successor, Tenure, Time,
+    },
+    text::printable,
+};
+
+/// Stands in the state field, and again before the payload.
+pub(super) const MARKER: i32 = i32::from_be_bytes(*b"ZKEX");
+const VERSION: u8 = 1;
+const MAX_REASON: usize = 2048;
+
+const HELLO: u8 = 0;
+const PING: u8 = 1;
+const CLAIM: u8 = 2;
+const GRANT: u8 = 3;
+const REFUSAL: u8 = 4;
+const RELEASE: u8 = 5;
+const STEP_DOWN: u8 = 6;
+const DECLINED: u8 = 7;
+const GOODBYE: u8 = 8;
+
+const OBSTACLES: [(Obstacle, ping::Obstacle); 5] = [
+    (Obstacle::Never, ping::Obstacle::Never),
+    (Obstacle::ShuttingDown, ping::Obstacle::ShuttingDown),
+    (Obstacle::Unwell, ping::Obstacle::Unwell),
+    (Obstacle::NoCampaign, ping::Obstacle::NoCampaign),
+    (Obstacle::NoMajority, ping::Obstacle::NoMajority),
+];
+
+fn seal(kind: u8, payload: impl prost::Message, buffer: &mut BytesMut) {
+    notification::encode_fields(MARKER, Rank::abstention(i64::MIN), i64::MIN, buffer);
+    buffer.put_i32(MARKER);
+    buffer.put_slice(&[VERSION, kind]);
+    payload.encode(buffer).expect("a BytesMut grows");
+}
+
+fn nanoseconds(duration: Duration) -> u64 {
+    Time::from(duration).0
+}
+
+fn encode_tenure(Tenure { id, incarnation, epoch }: Tenure) -> Option<peer::Tenure> {
+    Some(peer::Tenure { id, incarnation, epoch })
+}
+
+/// Appends the body of `message`'s frame.
+pub(super) fn encode(message: &Message, buffer: &mut BytesMut) {
+    match message {
+        Message::Vote(vote) => notification::encode(vote, buffer),
+        Message::Hello(hello) => seal(HELLO, encode_hello(hello), buffer),
+        Message::Ping(ping) => seal(PING, encode_ping(ping), buffer),
+        &Message::Claim(Claim { epoch, sequence, established }) => {
+            seal(CLAIM, peer::Claim { epoch, sequence: sequence.0, established }, buffer);
+        }
+        &Message::Grant(Grant { tenure, sequence, duration }) => {
+            let (tenure, duration) = (encode_tenure(tenure), nanoseconds(duration));
+            seal(GRANT, peer::Grant { tenure, sequence: sequence.0, duration }, buffer);
+        }
+        &Message::Refusal(Refusal { tenure, accepted }) => {
+            seal(REFUSAL, peer::Refusal { tenure: encode_tenure(tenure), accepted }, buffer);
+        }
+        &Message::Release(Release { tenure, successor }) => {
+            seal(RELEASE, peer::Release { tenure: encode_tenure(tenure), successor }, buffer);
+        }
+        Message::StepDown(request) => {
+            let successor = match &request.successor {
+                Successor::Any => None,
+                Successor::Named(name) => Some(step_down::Successor::Name(name.clone())),
+                Successor::Checked(id) => Some(step_down::Successor::Id(*id)),
+            };
+            seal(STEP_DOWN, peer::StepDown { epoch: request.epoch, successor }, buffer);
+        }
+        Message::Declined(declined) => {
+            let cause = match declined.cause {
+                Decline::Unknown => declined::Cause::Unknown,
+                Decline::Ambiguous => declined::Cause::Ambiguous,
+                Decline::Ineligible => declined::Cause::Ineligible,
+            };
+            let Declined { successor, detail, .. } = declined.clone();
+            seal(DECLINED, peer::Declined { successor, cause: cause.into(), detail }, buffer);
+        }
+        Message::Goodbye(reason) => seal(GOODBYE, peer::Goodbye { reason: reason.clone() }, buffer),
+    }
+}
+
+fn encode_hello(hello: &Hello) -> peer::Hello {
+    let Profile { id, name, address } = Profile::clone(&hello.sender);
+    peer::Hello {
+        election: hello.election.clone(),
+        voters: hello.voters.clone(),
+        sender: Some(peer::Profile { id, name, address }),
+        receiver: hello.receiver,
+        incarnation: hello.incarnation,
+        lease: nanoseconds(hello.lease),
+        serial: hello.serial,
+    }
+}
+
+fn encode_ping(ping: &Ping) -> peer::Ping {
+    let obstacle = OBSTACLES.iter().find(|(ours, _)| Some(*ours) == ping.standing.obstacle);
+    let addresses = ping.addresses.iter().map(|&(voter, ip)| match ip {
+        IpAddr::V4(ip) => ping::Address { voter, ip: ip.octets().into() },
+        IpAddr::V6(ip) => ping::Address { voter, ip: ip.octets().into() },
+    });
+    peer::Ping {
+        stamp: ping.stamp.0,
+        echo: ping
+            .echo
+            .map(|echo| ping::Echo { stamp: echo.stamp.0, held: nanoseconds(echo.held) }),
+        epoch: ping.standing.epoch,
+        zxid: ping.standing.zxid,
+        obstacle: obstacle.map_or(ping::Obstacle::None, |(_, theirs)| *theirs).into(),
+        accepted: ping.accepted,
+        leader: ping.leader.as_ref().map(|leader| ping::Leader {
+            tenure: encode_tenure(leader.tenure),
+            name: leader.profile.name.clone(),
+            address: leader.profile.address.clone(),
+            silence: nanoseconds(leader.silence),
+        }),
+        addresses: addresses.collect(),
+        granting: ping.standing.granting,
+    }
+}
+
+fn open<T: prost::Message + Default>(payload: &[u8]) -> Result<T, Error> {
+    T::decode(payload).map_err(|error| Error::Extension(error.to_string()))
+}
+
+/// The limit applies after escaping, so that what one node accepts, it can pass on to another.
+fn text(text: &str, limit: usize) -> Result<String, Error> {
+    let text = printable(text);
+    if text.len() > limit {
+        return Err(Error::Extension(format!("a text is longer than {limit} bytes")));
+    }
+    Ok(text)
+}
+
+fn few<T>(list: Vec<T>) -> Result<Vec<T>, Error> {
+    if list.len() > MAX_VOTERS {
+        return Err(Error::Extension(format!("it lists more than {MAX_VOTERS} voters")));
+    }
+    Ok(list)
+}
+
+fn decode_tenure(tenure: Option<peer::Tenure>) -> Tenure {
+    let peer::Tenure { id, incarnation, epoch } = tenure.unwrap_or_default();
+    Tenure { id, incarnation, epoch }
+}
+
+fn decode_profile(id: i64, name: &str, address: &str) -> Result<Arc<Profile>, Error> {
+    Ok(Arc::new(Profile {
+        id,
+        name: text(name, limits::NAME)?,
+        address: text(address, limits::NAME)?,
+    }))
+}
+
+/// The message in an envelope's trailer; `None` for a version or type from a later release.
+pub(super) fn decode(trailer: &[u8]) -> Result<Option<Message>, Error> {
+    let Some([VERSION, kind, payload @ ..]) = trailer.strip_prefix(&MARKER.to_be_bytes()) else {
+        return Ok(None);
+    };
+    Ok(Some(match *kind {
+        HELLO => Message::Hello(Box::new(decode_hello(open(payload)?)?)),
+        PING => Message::Ping(decode_ping(open(payload)?)?),
+        CLAIM => {
+            let peer::Claim { epoch, sequence, established } = open(payload)?;
+            Message::Claim(Claim { epoch, sequence: Time(sequence), established })
+        }
+        GRANT => {
+            let peer::Grant { tenure, sequence, duration } = open(payload)?;
+            let (tenure, duration) = (decode_tenure(tenure), Duration::from_nanos(duration));
+            Message::Grant(Grant { tenure, sequence: Time(sequence), duration })
+        }
+        REFUSAL => {
+            let peer::Refusal { tenure, accepted } = open(payload)?;
+            Message::Refusal(Refusal { tenure: decode_tenure(tenure), accepted })
+        }
+        RELEASE => {
+            let peer::Release { tenure, successor } = open(payload)?;
+            Message::Release(Release { tenure: decode_tenure(tenure), successor })
+        }
+        STEP_DOWN => {
+            let peer::StepDown { epoch, successor } = open(payload)?;
+            let successor = match successor {
+                None => Successor::Any,
+                Some(step_down::Successor::Name(name)) => {
+                    Successor::Named(text(&name, limits::NAME)?)
+                }
+                Some(step_down::Successor::Id(id)) => Successor::Checked(id),
+            };
+            Message::StepDown(StepDown { epoch, successor })
+        }
+        DECLINED => {
+            let declined: peer::Declined = open(payload)?;
+            Message::Declined(Declined {
+                successor: text(&declined.successor, limits::NAME)?,
+                cause: match declined.cause() {
+                    declined::Cause::Unknown => Decline::Unknown,
+                    declined::Cause::Ambiguous => Decline::Ambiguous,
+                    declined::Cause::Ineligible => Decline::Ineligible,
+                },
+                detail: text(&declined.detail, MAX_REASON)?,
+            })
+        }
+        GOODBYE => Message::Goodbye(text(&open::<peer::Goodbye>(payload)?.reason, MAX_REASON)?),
+        _ => return Ok(None),
+    }))
+}
+
+fn decode_hello(hello: peer::Hello) -> Result<Hello, Error> {
+    let sender = hello.sender.unwrap_or_default();
+    Ok(Hello {
+        election: text(&hello.election, limits::NAME)?,
+        voters: few(hello.voters)?,
+        sender: decode_profile(sender.id, &sender.name, &sender.address)?,
+        receiver: hello.receiver,
+        incarnation: hello.incarnation,
+        lease: Duration::from_nanos(hello.lease),
+        serial: hello.serial,
+    })
+}
+
+fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
+    let known = OBSTACLES.iter().find(|(_, theirs)| i32::from(*theirs) == ping.obstacle);
+    let obstacle = (ping.obstacle != 0).then(|| known.map_or(Obstacle::Never, |(ours, _)| *ours));
+    let leader = ping.leader.map(|leader| -> Result<Sighting, Error> {
+        let tenure = decode_tenure(leader.tenure);
+        let profile = decode_profile(tenure.id, &leader.name, &leader.address)?;
+        Ok(Sighting { tenure, profile, silence: Duration::from_nanos(leader.silence) })
+    });
+    let addresses = few(ping.addresses)?.into_iter().filter_map(|ping::Address { voter, ip }| {
+        let version_4 = <[u8; 4]>::try_from(&ip[..]).map(IpAddr::from);
+        Some((voter, version_4.or_else(|_| <[u8; 16]>::try_from(&ip[..]).map(IpAddr::from)).ok()?))
+    });
+    Ok(Ping {
+        stamp: Time(ping.stamp),
+        echo: ping
+            .echo
+            .map(|echo| Echo { stamp: Time(echo.stamp), held: Duration::from_nanos(echo.held) }),
+        standing: Standing {
+            epoch: ping.epoch,
+            zxid: ping.zxid,
+            obstacle,
+            granting: ping.granting,
+        },
+        accepted: ping.accepted,
+        leader: leader.transpose()?,
+        addresses: addresses.collect(),
+    })
+}
