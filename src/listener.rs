@@ -144,8 +144,17 @@ fn bind_tcp(address: SocketAddr) -> io::Result<(Socket, Address)> {
 #[derive(Debug, Default)]
 struct Slots {
     kept: usize,
-    /// The connections that may be evicted, oldest first.
+    numbered: u64,
+    /// The connections that may be evicted, longest idle first.
     unproven: BTreeMap<u64, CancellationToken>,
+}
+
+impl Slots {
+    fn enlist(&mut self, evicted: &CancellationToken) -> u64 {
+        self.numbered += 1;
+        self.unproven.insert(self.numbered, evicted.clone());
+        self.numbered
+    }
 }
 
 /// One connection's slot, until it is dropped.
@@ -175,7 +184,7 @@ impl Ticket {
             slots.kept += 1;
         } else if !keep && std::mem::take(&mut self.kept) {
             slots.kept -= 1;
-            slots.unproven.insert(self.number, self.evicted.clone());
+            self.number = slots.enlist(&self.evicted);
         }
     }
 }
@@ -208,7 +217,7 @@ pub struct Listener {
     limit: usize,
     unproven_limit: usize,
     slots: Arc<Mutex<Slots>>,
-    accepted: u64,
+
     /// Counts the connections that were closed for want of room.
     dropped: Counter,
     quiet_until: Instant,
@@ -232,7 +241,7 @@ impl Listener {
             limit,
             unproven_limit,
             slots: Arc::default(),
-            accepted: 0,
+
             dropped,
             quiet_until: Instant::now(),
         })
@@ -280,10 +289,15 @@ impl Listener {
             );
             slots.unproven.pop_first()?.1.cancel();
         }
-        self.accepted += 1;
+
         let evicted = CancellationToken::new();
-        slots.unproven.insert(self.accepted, evicted.clone());
-        Some(Ticket { slots: self.slots.clone(), number: self.accepted, evicted, kept: false })
+
+        Some(Ticket {
+            slots: self.slots.clone(),
+            number: slots.enlist(&evicted),
+            evicted,
+            kept: false,
+        })
     }
 
     fn warn(&mut self, message: &str) {

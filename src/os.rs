@@ -4,10 +4,10 @@ pub use imp::*;
 
 #[cfg(target_os = "linux")]
 mod imp {
-    use std::{io, os::unix::process::CommandExt, process::Command};
+    use std::{fs, io, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
     use rustix::{
-        process::{self, Signal},
+        process::{self, Pid, Signal},
         time::ClockId,
     };
 
@@ -33,18 +33,46 @@ mod imp {
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(process::set_child_subreaper(Some(process::getpid()))?)
     }
+
+    /// This process's children, theirs, and so on.
+    pub fn descendants() -> Vec<Pid> {
+        let (mut found, mut next) = (vec![process::getpid()], 0);
+        while let Some(parent) = found.get(next) {
+            let threads =
+                fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+            let lists: String = threads
+                .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+                .collect();
+            found.extend(lists.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?)));
+            next += 1;
+        }
+        found.split_off(1)
+    }
+
+    /// Still this very program after an upgrade has replaced its file.
+    pub fn own_executable() -> io::Result<PathBuf> {
+        Ok("/proc/self/exe".into())
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
 mod imp {
-    use std::{io, process::Command};
+    use std::{io, path::PathBuf, process::Command};
 
-    use rustix::time::ClockId;
+    use rustix::{process::Pid, time::ClockId};
 
     /// On macOS this one runs on during sleep.
     pub const LEASE_CLOCK: ClockId = ClockId::Monotonic;
 
     pub fn die_with_parent(_: &mut Command) {}
+
+    pub fn descendants() -> Vec<Pid> {
+        Vec::new()
+    }
+
+    pub fn own_executable() -> io::Result<PathBuf> {
+        std::env::current_exe()
+    }
 
     pub fn adopt_orphans() -> io::Result<()> {
         Ok(())

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tonic::{Status, body::Body, codegen::BoxFuture};
 use tower::{Layer, Service};
 
+use super::connection::Activity;
 use crate::limits;
 
 /// Each level may do all that the ones before it may.
@@ -71,6 +72,7 @@ pub struct AccessLayer {
     pub caller: Caller,
     /// Shared by the listener's connections. HTTP/2's own limit would make further calls wait in silence.
     pub calls: Arc<Semaphore>,
+    pub activity: Arc<Activity>,
 }
 
 impl<S> Layer<S> for AccessLayer {
@@ -87,9 +89,9 @@ pub struct Access<S> {
     rules: AccessLayer,
 }
 
-fn check(caller: Caller, path: &str) -> Result<(), Status> {
+fn check(caller: Caller, path: &str) -> Result<Privilege, Status> {
     match METHODS.iter().find(|(listed, ..)| *listed == path) {
-        Some((_, _, needed)) if caller.privilege >= *needed => Ok(()),
+        Some((_, _, needed)) if caller.privilege >= *needed => Ok(*needed),
         Some((_, name, Privilege::Member)) => Err(Status::permission_denied(format!(
             "{name} needs the node's own `grpc` listener, or grpc_public_tls and a member's certificate"
         ))),
@@ -115,17 +117,21 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let AccessLayer { caller, calls } = &self.rules;
-        let permit = check(*caller, request.uri().path()).and_then(|()| {
-            calls.clone().try_acquire_owned().map_err(|_| {
-                Status::resource_exhausted(format!(
-                    "the limit of {} calls at once is reached",
-                    limits::CALLS
-                ))
-            })
+        let AccessLayer { caller, calls, activity } = &self.rules;
+        let permit = check(*caller, request.uri().path()).and_then(|needed| {
+            calls
+                .clone()
+                .try_acquire_owned()
+                .map(|permit| (needed, (permit, activity.call())))
+                .map_err(|_| {
+                    Status::resource_exhausted(format!(
+                        "the limit of {} calls at once is reached",
+                        limits::CALLS
+                    ))
+                })
         });
-        let permit = match permit {
-            Ok(permit) => permit,
+        let (needed, permit) = match permit {
+            Ok(admitted) => admitted,
             Err(status) => return Box::pin(std::future::ready(Ok(status.into_http()))),
         };
         request.extensions_mut().insert(*caller);
@@ -136,7 +142,16 @@ where
                 let _ = &permit;
                 frame
             };
-            Ok(response.await?.map(|body| Body::new(body.map_frame(holding))))
+            // What anyone may call answers at once, unless the request never arrives in full.
+            let response = if needed == Privilege::Reader {
+                let late = |_| {
+                    Ok(Status::deadline_exceeded("the request did not arrive in time").into_http())
+                };
+                tokio::time::timeout(limits::HANDSHAKE_TIME, response).await.unwrap_or_else(late)
+            } else {
+                response.await
+            };
+            Ok(response?.map(|body| Body::new(body.map_frame(holding))))
         })
     }
 }

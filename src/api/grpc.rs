@@ -1,7 +1,7 @@
 //! A gRPC listener. It runs tonic's services on hyper directly, since each connection needs its
 //! own TLS credentials, caller and deadline.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hyper::server::conn::http2;
 use hyper_util::{
@@ -16,6 +16,7 @@ use tower::ServiceBuilder;
 use super::{
     Metrics,
     access::{AccessLayer, Caller, Privilege},
+    connection::{Activity, Paced},
     election, health,
     metrics::CountLayer,
 };
@@ -83,8 +84,7 @@ pub async fn serve(
 }
 
 async fn connection(server: Arc<Server>, Accepted { stream, from, ticket }: Accepted) {
-    let (evicted, used) = (ticket.evicted(), CancellationToken::new());
-    let ticket = Arc::new(Mutex::new(ticket));
+    let (evicted, activity) = (ticket.evicted(), Arc::new(Activity::new(ticket)));
     let session = async {
         let (stream, privilege) = match &server.exposure {
             Exposure::Local => (stream, Privilege::Local),
@@ -94,34 +94,28 @@ async fn connection(server: Arc<Server>, Accepted { stream, from, ticket }: Acce
                 (stream, false) => (stream, Privilege::Reader),
             },
         };
-        let used = used.clone();
+        let caller = Caller { privilege, address: from };
         let service = ServiceBuilder::new()
-            .map_request(move |request| {
-                if !used.is_cancelled() {
-                    used.cancel();
-                    ticket.lock().expect("nothing panics under this lock").keep(true);
-                }
-                request
-            })
             .layer(CountLayer(server.metrics.clone()))
-            .layer(AccessLayer {
-                caller: Caller { privilege, address: from },
-                calls: server.calls.clone(),
-            })
+            .layer(AccessLayer { caller, calls: server.calls.clone(), activity: activity.clone() })
             .service(server.routes.clone());
         let mut connection = Box::pin(
             http2::Builder::new(TokioExecutor::new())
                 .timer(TokioTimer::new())
                 .keep_alive_interval(limits::CLIENT_SILENCE)
                 .keep_alive_timeout(limits::CLIENT_SILENCE)
-                .max_concurrent_streams(None)
+                // Above the limit on calls, so that a caller gets a refusal before it has to wait.
+                .max_concurrent_streams(limits::CALLS as u32 + 100)
                 .max_header_list_size(limits::REQUEST as u32)
                 // So that a watcher that does not read costs little, and skips to the newest state.
                 .max_send_buf_size(1024)
                 .initial_stream_window_size(65_535)
                 .initial_connection_window_size(128 * 1024)
                 .auto_date_header(false)
-                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(service)),
+                .serve_connection(
+                    TokioIo::new(Paced::new(stream)),
+                    TowerToHyperService::new(service),
+                ),
         );
         if server.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();
@@ -130,8 +124,8 @@ async fn connection(server: Arc<Server>, Accepted { stream, from, ticket }: Acce
         Some(())
     };
     let unwanted = async {
-        let first_call = tokio::time::timeout(limits::HANDSHAKE_TIME, used.cancelled());
-        if let Some(Ok(())) = evicted.run_until_cancelled(first_call).await {
+        evicted.run_until_cancelled(tokio::time::sleep(limits::HANDSHAKE_TIME)).await;
+        if activity.has_called() {
             evicted.cancelled().await;
         }
     };

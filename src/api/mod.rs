@@ -1,6 +1,7 @@
 //! What applications and operators talk to: gRPC and HTTP, both from the node's published state.
 
 mod access;
+mod connection;
 mod election;
 mod grpc;
 mod health;

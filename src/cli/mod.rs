@@ -8,7 +8,7 @@ mod serve;
 
 use std::{io, path::PathBuf, process::ExitCode};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser};
 
 use crate::{
     client::{self, Client, TlsOptions},
@@ -33,15 +33,10 @@ enum Command {
     Certs(certs::Options),
     /// Start three nodes, and show an election, a failover and a handover
     Demo(demo::Options),
-    #[command(flatten)]
-    Internal(Internal),
-}
 
-#[derive(Debug, Subcommand)]
-enum Internal {
-    /// Kills the program of `run` when its time is up, even if `run` cannot
+    /// The parent of the program of `run`
     #[command(hide = true)]
-    Watchdog,
+    Keeper(run::KeeperOptions),
 }
 
 /// Why a command ended badly. Each has its exit code.
@@ -114,7 +109,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Run(options) => block_on(run::run(options))?,
         Command::Certs(options) => certs::write(&options),
         Command::Demo(options) => block_on(demo::show(options))?,
-        Command::Internal(Internal::Watchdog) => Ok(run::watch()?),
+        Command::Keeper(options) => Ok(block_on(run::keep(options))??),
     }
 }
 

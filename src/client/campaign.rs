@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{mpsc, oneshot, watch},
     task::JoinHandle,
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -17,10 +17,13 @@ use crate::{
 
 const RETRY: Duration = Duration::from_millis(100);
 
-/// This application's candidacy. It lasts, across reconnects, until it is closed or dropped.
+type Waiter = oneshot::Sender<Result<Guard, Error>>;
+
+/// This application's candidacy. It can win only while [`Campaign::won`] is being awaited, so it
+/// never holds a leadership that no work would use. It reconnects by itself.
 #[derive(Debug)]
 pub struct Campaign {
-    guards: mpsc::Receiver<Result<Guard, Error>>,
+    waiters: mpsc::UnboundedSender<Waiter>,
     task: JoinHandle<()>,
 }
 
@@ -46,9 +49,10 @@ impl Client {
     /// # }
     /// ```
     pub fn campaign(&self) -> Campaign {
-        let (sender, guards) = mpsc::channel(1);
-        let campaigner = Campaigner { client: self.clone(), guards: sender, held: None, spent: 0 };
-        Campaign { guards, task: tokio::spawn(campaigner.run()) }
+        let (sender, waiters) = mpsc::unbounded_channel();
+        let campaigner =
+            Campaigner { client: self.clone(), waiter: None, held: None, offered: 0, spent: 0 };
+        Campaign { waiters: sender, task: tokio::spawn(campaigner.run(waiters)) }
     }
 }
 
@@ -56,10 +60,14 @@ impl Campaign {
     /// Waits until this application holds an epoch. Fails only if the node never takes campaigns.
     pub async fn won(&mut self) -> Result<Guard, Error> {
         loop {
-            match self.guards.recv().await {
-                Some(Ok(guard)) if !guard.is_valid() => {}
-                Some(outcome) => return outcome,
-                None => return Err(Error::Setup("this campaign has already failed".to_owned())),
+            let (waiter, outcome) = oneshot::channel();
+            self.waiters.send(waiter).ok();
+            match outcome.await {
+                Ok(Ok(guard)) if !guard.is_valid() => {}
+                Ok(outcome) => return outcome,
+                Err(_) => {
+                    return Err(Error::Setup("the campaign's runtime has shut down".to_owned()));
+                }
             }
         }
     }
@@ -67,15 +75,17 @@ impl Campaign {
     /// Ends the campaign. Drop its guard first, and call this before the process exits, or the next
     /// application has to wait for the last grant to run out.
     pub async fn close(self) {
-        drop(self.guards);
+        drop(self.waiters);
         tokio::time::timeout(Duration::from_secs(1), self.task).await.ok();
     }
 }
 
 struct Campaigner {
     client: Client,
-    guards: mpsc::Sender<Result<Guard, Error>>,
+    waiter: Option<Waiter>,
     held: Option<(i64, watch::Sender<Term>)>,
+    /// The last epoch that was granted, whether or not anyone took it.
+    offered: i64,
     /// The last epoch that was stopped or lapsed. Its grants are ignored from then on.
     spent: i64,
 }
@@ -108,10 +118,18 @@ impl Heartbeats {
 }
 
 impl Campaigner {
-    async fn run(mut self) {
+    fn is_awaited(&self) -> bool {
+        self.waiter.as_ref().is_some_and(|waiter| !waiter.is_closed())
+    }
+
+    async fn run(mut self, mut waiters: mpsc::UnboundedReceiver<Waiter>) {
         let mut warned = false;
         loop {
-            let outcome = self.call(&mut warned).await;
+            while !self.is_awaited() {
+                let Some(waiter) = waiters.recv().await else { return };
+                self.waiter = Some(waiter);
+            }
+            let outcome = self.call(&mut waiters, &mut warned).await;
             // No grant can follow on another call, so the work must wind up.
             if let Some((_, term)) = &self.held {
                 term.send_modify(|term| term.stop_requested = true);
@@ -125,8 +143,7 @@ impl Campaigner {
                         ..
                     },
                 ) => {
-                    self.guards.send(Err(error)).await.ok();
-                    return;
+                    self.waiter.take().map(|waiter| waiter.send(Err(error)));
                 }
                 Err(error) if !std::mem::replace(&mut warned, true) => {
                     tracing::warn!(%error, "not campaigning; retrying")
@@ -134,10 +151,7 @@ impl Campaigner {
                 Err(_) => {}
             }
             self.work_ended().await;
-            tokio::select! {
-                () = tokio::time::sleep(RETRY) => {}
-                () = self.guards.closed() => return,
-            }
+            tokio::time::sleep(RETRY).await;
         }
     }
 
@@ -154,22 +168,29 @@ impl Campaigner {
     }
 
     /// Returns `Ok` when the application has closed the campaign.
-    async fn call(&mut self, warned: &mut bool) -> Result<(), Error> {
+    async fn call(
+        &mut self,
+        waiters: &mut mpsc::UnboundedReceiver<Waiter>,
+        warned: &mut bool,
+    ) -> Result<(), Error> {
         let (requests, outgoing) = mpsc::unbounded_channel();
         let mut heartbeats =
             Heartbeats { requests, sequence: 0, sent: VecDeque::new(), interval: RETRY };
-        let (client, guards) = (self.client.clone(), self.guards.clone());
+        let client = self.client.clone();
         let mut raw = client.raw();
         let opened = client.within(PATIENCE, raw.campaign(UnboundedReceiverStream::new(outgoing)));
         let mut answers: Streaming<CampaignResponse> = opened.await?.into_inner();
         heartbeats.send(self.spent);
         loop {
-            let holding = self.held.is_some();
+            let (holding, awaited) = (self.held.is_some(), self.is_awaited());
             tokio::select! {
                 biased;
                 () = self.work_ended(), if holding => heartbeats.send(self.spent),
-                () = guards.closed(), if !holding => break,
-                () = clock::sleep_until(heartbeats.next_due()) => heartbeats.send(self.spent),
+                waiter = waiters.recv(), if !holding => match waiter {
+                    Some(waiter) => self.waiter = Some(waiter),
+                    None => break,
+                },
+                () = clock::sleep_until(heartbeats.next_due()), if holding || awaited => heartbeats.send(self.spent),
                 answer = answers.message() => {
                     let answer = answer.map_err(|status| client.error(status))?;
                     let answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
@@ -177,6 +198,9 @@ impl Campaigner {
                     self.answered(answer, &mut heartbeats);
                 }
             }
+        }
+        if self.offered != self.spent {
+            heartbeats.send(self.offered);
         }
         // The node has read all that was sent once it ends the call in turn.
         drop(heartbeats);
@@ -193,12 +217,15 @@ impl Campaigner {
         let ends = sent.saturating_add(duration(answer.valid_for).unwrap_or_default());
         let granted =
             Term { ends, margin: heartbeats.interval, stop_requested: answer.stop_requested };
+        self.offered = if answer.epoch == 0 { self.offered } else { answer.epoch };
         match &self.held {
             Some((epoch, term)) => term.send_modify(|term| {
                 term.stop_requested |= answer.stop_requested || answer.epoch != *epoch;
                 // A guard that anyone may have seen invalid never becomes valid again.
                 if answer.epoch == *epoch && clock::monotonic() < term.deadline() {
                     term.ends = term.ends.max(ends);
+                    // Grants shrink when a voter with a shorter lease joins.
+                    term.margin = term.margin.min(granted.margin);
                 }
             }),
             None if answer.epoch == 0 || answer.epoch == self.spent => {}
@@ -210,9 +237,10 @@ impl Campaigner {
             None if clock::monotonic() >= granted.warning() => {}
             None => {
                 let (sender, term) = watch::channel(granted);
-                self.held = Some((answer.epoch, sender));
-                // If the application has yet to take the last guard, this one is dropped, and resigns.
-                self.guards.try_send(Ok(Guard { epoch: answer.epoch, term })).ok();
+                let guard = Ok(Guard { epoch: answer.epoch, term });
+                if self.waiter.take().is_some_and(|waiter| waiter.send(guard).is_ok()) {
+                    self.held = Some((answer.epoch, sender));
+                }
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
 use tokio::sync::watch;
+use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 
 use crate::clock;
 
@@ -71,10 +72,9 @@ impl Guard {
         .await
     }
 
-    /// Each deadline in turn, as grants extend it, halfway into the margin.
-    pub(crate) fn last_moments(&self) -> impl tokio_stream::Stream<Item = Duration> + use<> {
-        let terms = tokio_stream::wrappers::WatchStream::new(self.term.clone());
-        tokio_stream::StreamExt::map(terms, |term| term.deadline() + term.margin / 2)
+    /// The instant of [`Self::lost`], and again each time that a grant extends it.
+    pub(crate) fn deadlines(&self) -> impl Stream<Item = Duration> + use<> {
+        WatchStream::new(self.term.clone()).map(|term| term.deadline())
     }
 
     async fn reach(&self, instant: fn(&Term) -> Duration) {

@@ -86,7 +86,7 @@ impl Daemon {
         let tls = settings
             .tls
             .clone()
-            .and_then(|files| mistakes.check("tls_cert", Tls::load(files, &settings.election)));
+            .and_then(|files| mistakes.check("tls_cert", Tls::start(files, &settings.election)));
         let labeller = (settings.leader_label.clone()).and_then(|label| {
             mistakes.check("leader_label", Labeller::in_cluster(label, &settings.me.name))
         });
@@ -179,9 +179,7 @@ impl Daemon {
             Some((store, _)) => drop(spawn("store", move || store.serve(store_port))?),
             None => drop(store_port),
         }
-        if let Some(tls) = self.tls.clone() {
-            spawn("tls", move || tls.keep_reloading())?;
-        }
+
         let dropped = metrics.dropped("peer_listen");
         let mut election = on_thread("election", async move {
             let listener = self

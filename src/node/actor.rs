@@ -14,14 +14,16 @@ use super::{
     report::Reporter, snapshot::Roster, time,
 };
 use crate::protocol::{
-    Answer, CampaignError, Config, Connection, Declined, Election, Epoch, Failure, Input, NodeId,
-    Output, Standing, StepDown, Stored, StreamId, Successor, Time,
+    Answer, CampaignError, Config, Connection, Declined, Election, Epoch, Failure, HINT_LIFE,
+    Input, NodeId, Output, Standing, StepDown, Stored, StreamId, Successor, Time,
 };
 
 /// How many inputs share one publication.
 const BATCH: usize = 64;
 /// How stale a published round trip may be.
 const ROSTER_AGE: Duration = Duration::from_secs(1);
+/// The pause after building the roster, for each member, which keeps that a small share of the time.
+const ROSTER_REST: Duration = Duration::from_micros(20);
 /// How long a node that shuts down stays to help elect its successor.
 const LINGER: Duration = Duration::from_millis(400);
 
@@ -46,6 +48,7 @@ pub struct Actor {
     ready: watch::Sender<bool>,
     roster: watch::Sender<Roster>,
     roster_version: Option<(u64, Standing)>,
+    roster_built: Time,
     roster_due: Time,
     /// The last epoch of this node that readers may have seen lapse.
     lapsed: Option<Epoch>,
@@ -57,6 +60,7 @@ pub struct Actor {
     dials: mpsc::Sender<DialRequest>,
     store: blocking::Sender<StoreJob>,
     addresses: Arc<[(NodeId, IpAddr)]>,
+    addresses_due: Time,
 
     shutting_down: bool,
     exit_at: Time,
@@ -77,6 +81,7 @@ impl Actor {
             ready: watch::Sender::new(false),
             roster: watch::Sender::default(),
             roster_version: None,
+            roster_built: time(),
             roster_due: time(),
             lapsed: None,
             reporter: Reporter::new(time()),
@@ -86,6 +91,7 @@ impl Actor {
             dials,
             store,
             addresses: Arc::new([]),
+            addresses_due: time(),
             shutting_down: false,
             exit_at: Time::NEVER,
         };
@@ -201,18 +207,24 @@ impl Actor {
     }
 
     fn publish_roster(&mut self) {
-        let version = Some(self.election.members_version());
-        if version == self.roster_version && time() < self.roster_due {
+        let (version, now) = (Some(self.election.members_version()), time());
+        if version != self.roster_version {
+            let rest = ROSTER_REST * self.roster.borrow().members.len() as u32;
+            self.roster_due = self.roster_due.min(self.roster_built + rest);
+        }
+        if now < self.roster_due {
             return;
         }
-        (self.roster_version, self.roster_due) = (version, time() + ROSTER_AGE);
+        (self.roster_version, self.roster_built, self.roster_due) =
+            (version, now, now + ROSTER_AGE);
         let (members, linked_voters) =
             (self.election.members().into(), self.election.linked_voters());
         self.roster.send_replace(Roster { members, linked_voters });
         let addresses = self.election.addresses();
-        if addresses != self.addresses {
+        let is_new = addresses.iter().any(|address| !self.addresses.contains(address));
+        if is_new || !addresses.is_empty() && now >= self.addresses_due {
             self.store.send(StoreJob::Addresses(addresses.clone())).ok();
-            self.addresses = addresses;
+            (self.addresses, self.addresses_due) = (addresses, now + HINT_LIFE / 2);
         }
     }
 

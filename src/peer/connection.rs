@@ -41,7 +41,7 @@ fn io_failure(error: io::Error) -> Failure {
 
 /// The next item, reading as much as that takes.
 async fn read<D: Decoder<Error = wire::Error>>(
-    mut decoder: D,
+    decoder: &mut D,
     stream: &mut (impl AsyncRead + Unpin),
     buffer: &mut BytesMut,
 ) -> Result<D::Item, Failure> {
@@ -69,7 +69,7 @@ pub(super) async fn inbound(shared: Arc<Shared>, Accepted { mut stream, from, ti
             if let Some(tls) = &shared.config.tls {
                 stream = tls.accept_member(stream).await.map_err(io_failure)?;
             }
-            Ok((read(HandshakeDecoder, &mut stream, &mut buffer).await?, stream))
+            Ok((read(&mut HandshakeDecoder, &mut stream, &mut buffer).await?, stream))
         };
         match timeout(limits::HANDSHAKE_TIME, handshake).await {
             Ok(Ok((handshake, stream))) => {
@@ -142,9 +142,9 @@ async fn carry(
         std::future::pending::<()>().await;
     });
     let reading = async {
-        let mut first = ticket.as_mut();
+        let (mut first, mut decoder) = (ticket.as_mut(), FrameDecoder::default());
         loop {
-            let message = match read(FrameDecoder, &mut reader, &mut buffer).await {
+            let message = match read(&mut decoder, &mut reader, &mut buffer).await {
                 Ok(message) => message,
                 Err(failure) => return failure,
             };

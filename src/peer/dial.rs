@@ -10,13 +10,13 @@ use tokio::{
     net::{TcpStream, lookup_host},
     sync::{Semaphore, watch},
     task::JoinSet,
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use super::{Endpoint, Shared, connection};
 use crate::{
     node::PeerEvent,
-    protocol::{Failure, Input, NodeId},
+    protocol::{Failure, HINT_LIFE, Input, NodeId},
     text::root_cause,
 };
 
@@ -33,6 +33,7 @@ struct Resolved {
 pub(super) struct Target {
     id: NodeId,
     shared: Arc<Shared>,
+    started: Instant,
     resolved: watch::Sender<Resolved>,
     /// A look-up cannot be cancelled, so only one runs at a time.
     looking_up: Arc<Semaphore>,
@@ -45,6 +46,7 @@ impl Target {
         Self {
             id,
             shared: shared.clone(),
+            started: Instant::now(),
             resolved: watch::Sender::default(),
             looking_up: Arc::new(Semaphore::new(1)),
             connecting: Arc::new(Semaphore::new(5)),
@@ -59,7 +61,9 @@ impl Target {
         if let [endpoint] = &endpoints[..]
             && endpoint.label().is_some()
         {
-            let hint = hint.or(config.remembered.get(&self.id).copied());
+            let remembered =
+                config.remembered.get(&self.id).filter(|_| self.started.elapsed() < HINT_LIFE);
+            let hint = hint.or(remembered.copied());
             addresses.extend(hint.map(|ip| SocketAddr::new(ip, endpoint.port)));
         }
         let lookup = self.resolved.subscribe();

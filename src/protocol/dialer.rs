@@ -10,6 +10,9 @@ use super::{
 /// Each dial by a smaller id makes a ZooKeeper server drop its connection and call back.
 const ZOOKEEPER_RETRY: Duration = Duration::from_millis(500);
 
+/// An address besides DNS need only outlast a DNS cache. After that it may be another pod's.
+pub const HINT_LIFE: Duration = Duration::from_secs(60);
+
 #[derive(Debug)]
 struct Target {
     /// As it last introduced itself.
@@ -17,7 +20,8 @@ struct Target {
     linked: bool,
     next_dial: Time,
     last_dial: Option<Time>,
-    hint: Option<IpAddr>,
+    /// Where another voter reached it, and until when that is worth trying.
+    hint: Option<(IpAddr, Time)>,
     reason: Option<String>,
     refuses_until: Time,
     /// Whether this absence has been logged.
@@ -83,7 +87,7 @@ impl Dialer {
 
     /// Dials as soon as the rate allows.
     pub fn hurry(&mut self, now: Time, id: NodeId) {
-        let retry = self.retry;
+        let retry = self.retry.min(ZOOKEEPER_RETRY);
         if let Some(target) = self.target(id) {
             target.next_dial = target.last_dial.map_or(now, |last| last + retry);
         }
@@ -109,8 +113,8 @@ impl Dialer {
 
     /// Another voter reaches `id` at `address`.
     pub fn hint(&mut self, now: Time, id: NodeId, address: IpAddr) {
-        if let Some(target) = self.target(id).filter(|target| target.hint != Some(address)) {
-            target.hint = Some(address);
+        let Some(target) = self.target(id) else { return };
+        if target.hint.replace((address, now + HINT_LIFE)).is_none_or(|(last, _)| last != address) {
             // Two voters may disagree for good, which must not turn each ping into a dial.
             if target.last_dial.is_none_or(|last| now.since(last) > Duration::from_millis(10)) {
                 target.next_dial = now;
@@ -122,7 +126,8 @@ impl Dialer {
         for target in self.targets.iter_mut().filter(|t| !t.linked && now >= t.next_dial) {
             target.last_dial = Some(now);
             target.next_dial = now + self.retry;
-            outputs.push(Output::Dial(target.profile.id, target.hint));
+            let hint = target.hint.filter(|(_, until)| now < *until).map(|(address, _)| address);
+            outputs.push(Output::Dial(target.profile.id, hint));
         }
     }
 

@@ -20,6 +20,7 @@ mod zookeeper;
 
 pub use campaign::{Answer, CampaignError, Heartbeat, StreamId};
 pub use config::{Candidacy, Config, LEASE_RANGE, MAX_VOTERS};
+pub use dialer::HINT_LIFE;
 pub use election::{Election, Leader, Member};
 pub use grantor::Stored;
 pub use io::{Cause, Connection, Event, Failure, Input, Output};

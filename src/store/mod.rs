@@ -17,7 +17,7 @@ use atomic_write_file::AtomicWriteFile;
 use self::format::{Owner, Unreadable};
 use crate::{
     node::{StoreJob, StorePort},
-    protocol::{NodeId, Stored},
+    protocol::{HINT_LIFE, NodeId, Stored},
     text::root_cause,
 };
 
@@ -81,8 +81,14 @@ impl Store {
                 (Some(file), Some(stored))
             }
         };
-        // These are only hints, so a file that cannot be read is as good as none.
-        let addresses = fs::read(directory.join("addresses")).ok();
+        // These are only hints, so a file that is old or cannot be read is as good as none.
+        let hints = directory.join("addresses");
+        let age = fs::metadata(&hints)
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        let addresses =
+            fs::read(&hints).ok().filter(|_| age.is_some_and(|age| age < HINT_LIFE * 2));
         let addresses =
             addresses.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         Ok((Self { directory: directory.to_owned(), owner, file, addresses, _lock: lock }, stored))
@@ -142,11 +148,9 @@ impl Store {
     }
 
     fn remember(&mut self, addresses: &[(NodeId, IpAddr)]) {
-        if addresses.iter().any(|(id, address)| self.addresses.get(id) != Some(address)) {
-            self.addresses.extend(addresses.iter().copied());
-            let json = serde_json::json!(self.addresses).to_string();
-            fs::write(self.directory.join("addresses"), json).ok();
-        }
+        self.addresses.extend(addresses.iter().copied());
+        let json = serde_json::json!(self.addresses).to_string();
+        fs::write(self.directory.join("addresses"), json).ok();
     }
 }
 

@@ -7,8 +7,9 @@ use std::{io, sync::Arc, time::Duration};
 
 use prometheus_client::metrics::counter::Counter;
 use rustls::{ClientConfig, CommonState, pki_types::ServerName};
-use tokio::sync::watch;
+use tokio::{runtime, sync::watch};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tokio_util::task::AbortOnDropHandle;
 
 use credentials::{Credentials, names};
 pub use credentials::{Expiry, Files, client_config, provider, roots};
@@ -66,18 +67,29 @@ pub struct Tls {
     files: Arc<Files>,
     election: Arc<str>,
     current: watch::Sender<Arc<Credentials>>,
+    /// Anyone can make a listener sign a handshake, so that happens on a thread of its own.
+    worker: runtime::Handle,
     pub reload_failures: Counter,
 }
 
 impl Tls {
-    pub fn load(files: Files, election: &str) -> Result<Self, String> {
+    /// Loads the files, and from then on picks up their changes.
+    pub fn start(files: Files, election: &str) -> Result<Self, String> {
         let credentials = Credentials::new(&files, files.read()?, election)?;
-        Ok(Self {
+        let no_thread = |error: io::Error| format!("cannot start a thread: {error}");
+        let worker =
+            runtime::Builder::new_current_thread().enable_time().build().map_err(no_thread)?;
+        let tls = Self {
+            worker: worker.handle().clone(),
             files: Arc::new(files),
             election: election.into(),
             current: watch::Sender::new(Arc::new(credentials)),
             reload_failures: Counter::default(),
-        })
+        };
+        let reloading = tls.clone();
+        let thread = std::thread::Builder::new().name("tls".to_owned());
+        thread.spawn(move || worker.block_on(reloading.keep_reloading())).map_err(no_thread)?;
+        Ok(tls)
     }
 
     fn current(&self) -> Arc<Credentials> {
@@ -93,7 +105,8 @@ impl Tls {
     }
 
     pub async fn accept_member(&self, stream: Stream) -> io::Result<Stream> {
-        let stream = TlsAcceptor::from(self.current().members_only.clone()).accept(stream).await?;
+        let acceptor = TlsAcceptor::from(self.current().members_only.clone());
+        let stream = AbortOnDropHandle::new(self.worker.spawn(acceptor.accept(stream))).await??;
         check_member(stream.get_ref().1, &self.election)?;
         Ok(Box::new(stream))
     }
@@ -105,11 +118,10 @@ impl Tls {
         Ok((Box::new(stream), member))
     }
 
-    /// Picks up changed files, for ever. This blocks, so it needs a thread of its own.
-    pub fn keep_reloading(&self) {
+    async fn keep_reloading(&self) {
         let mut last_error = None;
         loop {
-            std::thread::sleep(POLL);
+            tokio::time::sleep(POLL).await;
             let error = self.reload().err();
             if let Some(error) = error.as_ref().filter(|_| error != last_error) {
                 self.reload_failures.inc();

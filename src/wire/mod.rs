@@ -15,6 +15,9 @@ use crate::protocol::Message;
 /// ZooKeeper's own limit on a frame's length.
 pub const MAX_FRAME: usize = 512 * 1024;
 
+/// Only a config text makes a frame longer than this. Such a frame is read as if it had none.
+const MAX_BUFFERED: usize = 16 * 1024;
+
 /// Why a connection cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -60,26 +63,35 @@ pub fn decode(body: &[u8]) -> Result<Option<Message>, Error> {
 
 /// Reads messages from what follows the handshake. It reserves nothing on a length's say-so.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct FrameDecoder;
+pub struct FrameDecoder {
+    /// What is left of a long frame.
+    discard: usize,
+}
 
 impl Decoder for FrameDecoder {
     type Item = Message;
     type Error = Error;
 
     fn decode(&mut self, buffer: &mut BytesMut) -> Result<Option<Message>, Error> {
-        while let Ok(length) = (&buffer[..]).try_get_i32() {
+        loop {
+            let discarded = self.discard.min(buffer.len());
+            buffer.advance(discarded);
+            self.discard -= discarded;
+            let Ok(length) = (&buffer[..]).try_get_i32() else { return Ok(None) };
             if is_tls(buffer) {
                 return Err(Error::Tls);
             }
             let size = usize::try_from(length).ok().filter(|size| (1..=MAX_FRAME).contains(size));
-            let end = 4 + size.ok_or(Error::FrameLength(length))?;
-            let Some(body) = buffer.get(4..end) else { break };
-            let message = decode(body)?;
-            buffer.advance(end);
+            let size = size.ok_or(Error::FrameLength(length))?;
+            let kept = if size > MAX_BUFFERED { notification::FIELDS_SIZE } else { size };
+            let Some(body) = buffer.get(4..4 + kept) else { return Ok(None) };
+            let message =
+                if kept == size { decode(body)? } else { decode(&[body, &[0; 4]].concat())? };
+            buffer.advance(4 + kept);
+            self.discard = size - kept;
             if message.is_some() {
                 return Ok(message);
             }
         }
-        Ok(None)
     }
 }

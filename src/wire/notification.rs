@@ -8,6 +8,9 @@ use crate::protocol::{Notification, Rank, ServerState};
 /// look-up, and at version 0 never acts on. An empty one is not safe under every setting.
 const FILLER: &[u8] = b"server.1=127.0.0.1:21998:21999\nserver.2=127.0.0.1:21998:21999\nversion=0";
 
+/// The bytes before the length of the config text.
+pub(super) const FIELDS_SIZE: usize = 40;
+
 const STATES: [ServerState; 4] =
     [ServerState::Looking, ServerState::Following, ServerState::Leading, ServerState::Observing];
 

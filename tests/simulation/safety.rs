@@ -1,7 +1,7 @@
 //! Stories that each corner one safeguard, so that `scripts/mutate` can show the checkers firing
 //! without it. Their real assertions are the checkers'.
 
-use electd::protocol::{Message, Release, Tenure};
+use electd::protocol::{Message, Release, ServerState, Tenure};
 
 use crate::{BEAT, LEASE, ms, network::Path, world::World};
 
@@ -98,6 +98,29 @@ fn a_restarted_claimant_does_not_lead_its_epoch_again() {
     assert_eq!(world.leader(), Some((4, 1)));
     world.restart(4);
     world.await_epoch_above(1, LEASE * 2);
+}
+
+/// Voter 2 grants guest 4's first claim, restarts, and then hears from the leader, guest 5. If it
+/// granted that too, each guest would count it in a majority.
+#[test]
+fn a_restarted_voter_keeps_its_promise_to_a_pending_rival() {
+    let mut world = World::with_witnesses(2).settled();
+    let (_, epoch) = world.leader().unwrap();
+    // The leader keeps voters 1 and 3. Voter 2 nominates guest 4, which hears of no leader.
+    world.cut(5, 2);
+    world.tamper = Some(Box::new(|sender, message| match message {
+        Message::Ping(ping) => ping.leader = None,
+        Message::Vote(vote) if sender == 2 && vote.candidate.id == 4 => vote.state = ServerState::Following,
+        _ => {}
+    }));
+    assert!(world.run_until(LEASE * 2, |world| world.host(2).file.unwrap().pending.is_some()));
+    // Voter 3's promise to the leader runs out while voter 2's to the rival would still hold.
+    world.cut(5, 3);
+    world.run(LEASE / 2);
+    world.cut(4, 2);
+    world.join(5, 2);
+    world.restart(2);
+    world.await_epoch_above(epoch, LEASE * 3);
 }
 
 #[test]

@@ -1,24 +1,26 @@
 //! `electd run`: runs an unmodified program only while this node holds a campaign.
+//!
+//! This process campaigns, and a second, the `keeper`, is the program's parent. Each stops the
+//! program in time if the other is frozen or killed.
 
-mod program;
-mod watchdog;
+mod family;
+mod keeper;
 
 use std::{ffi::OsString, io, process::ExitCode, time::Duration};
 
 use clap::Args;
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_stream::{Stream, StreamExt, StreamMap};
+use tokio_stream::{Stream, StreamExt, StreamMap, wrappers::SignalStream};
 
-pub use watchdog::watch;
+pub use keeper::{KeeperOptions, keep};
 
-use self::{program::Program, watchdog::Watchdog};
+use self::keeper::{Keeper, Order, Outcome};
 use super::{Failure, Target, serve::start_logging};
 use crate::{
     client::{Campaign, Guard},
     os,
     settings::Logging,
-    text,
 };
 
 /// These are passed on to the program, and end `run` too.
@@ -34,14 +36,12 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+/// Catches the signals above, and SIGCHLD.
 fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
     let mut all = StreamMap::new();
     for number in ENDING.into_iter().chain(PASSED_ON).chain([Signal::CHILD]) {
-        let stream = signal(SignalKind::from_raw(number.as_raw()))?;
-        all.insert(
-            number.as_raw(),
-            tokio_stream::wrappers::SignalStream::new(stream).map(move |()| number),
-        );
+        let stream = SignalStream::new(signal(SignalKind::from_raw(number.as_raw()))?);
+        all.insert(number.as_raw(), stream.map(move |()| number));
     }
     Ok(all.map(|(_, number)| number))
 }
@@ -62,20 +62,22 @@ async fn take_turns(
     signals: &mut (impl Stream<Item = Signal> + Unpin),
 ) -> Result<ExitCode, Failure> {
     loop {
-        let watchdog = Watchdog::start()?;
+        // Started ahead, so that it adds nothing to a handover.
+        let keeper = Keeper::start(command)?;
+        let mut won = std::pin::pin!(campaign.won());
         let guard = loop {
             tokio::select! {
-                guard = campaign.won() => break guard?,
+                guard = &mut won => break guard?,
                 Some(signal) = signals.next() => {
-                    program::reap(None);
+                    family::reap(None);
                     if ENDING.contains(&signal) {
                         return Ok(ExitCode::SUCCESS);
                     }
                 }
             }
         };
-        if let Some(code) = turn(command, &guard, watchdog, signals).await? {
-            return Ok(code.into());
+        if let Some(status) = turn(&guard, keeper, signals).await {
+            return Ok(status.into());
         }
     }
 }
@@ -83,70 +85,55 @@ async fn take_turns(
 /// Runs the program under one epoch, and returns only when all of its processes are gone. Gives the
 /// status to exit with, or `None` to campaign again.
 async fn turn(
-    command: &[OsString],
     guard: &Guard,
-    mut watchdog: Watchdog,
+    mut keeper: Keeper,
     signals: &mut (impl Stream<Item = Signal> + Unpin),
-) -> Result<Option<u8>, Failure> {
-    let (epoch, mut deadlines) = (guard.epoch(), guard.last_moments());
-    if !deadlines.next().await.is_some_and(|deadline| watchdog.extend(deadline))
-        || !guard.is_valid()
-    {
-        return Ok(None);
-    }
-    let mut program = match Program::start(command, epoch, &watchdog) {
-        Ok(program) => program,
-        Err(error) => {
-            let name = text::printable(&command[0].to_string_lossy());
-            tracing::error!(
-                program = name,
-                error = text::root_cause(&error),
-                "cannot start the program"
-            );
-            return Ok(Some(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }));
-        }
-    };
-    tracing::info!(epoch, "leading: started the program");
-    // Whether its end was asked for by the election, and by a signal.
-    let (mut deposed, mut ending, mut killed) = (false, false, false);
-    let status = loop {
-        if program.has_exited() && !deposed && !ending && !killed {
-            deposed = !guard.is_valid() || watchdog.has_fired();
-            killed = true;
-            program.signal(Signal::KILL);
-        }
-        if let Some(status) = program.is_gone() {
-            break status;
-        }
+) -> Option<u8> {
+    let (epoch, mut deadlines) = (guard.epoch(), guard.deadlines());
+    keeper.order(Order::Deadline(deadlines.next().await?));
+    keeper.order(Order::Start(epoch));
+    tracing::info!(epoch, "leading: starting the program");
+    // Whether the election has asked for its end, and whether a signal has.
+    let (mut deposed, mut ending) = (false, false);
+    let outcome = loop {
         tokio::select! {
             biased;
-            () = guard.lost(), if !killed => {
-                program.signal(Signal::KILL);
-                (deposed, killed) = (true, true);
-                tracing::warn!(epoch, "the grant is running out: killed the program");
-            }
-            Some(deadline) = deadlines.next(), if !killed => {
-                if !watchdog.extend(deadline) {
-                    program.signal(Signal::KILL);
-                    (deposed, killed) = (true, true);
-                }
-            }
-            () = guard.stop_requested(), if !deposed && !ending && !killed => {
-                program.signal(Signal::TERM);
+            outcome = keeper.outcome() => break outcome,
+            () = guard.lost() => break None,
+            Some(deadline) = deadlines.next() => keeper.order(Order::Deadline(deadline)),
+            () = guard.stop_requested(), if !deposed && !ending => {
                 deposed = true;
+                keeper.order(Order::Signal(Signal::TERM));
                 tracing::info!(epoch, "handing over: asked the program to stop");
             }
             Some(signal) = signals.next() => {
                 ending |= ENDING.contains(&signal);
+                family::reap(None);
                 if signal != Signal::CHILD {
-                    program.signal(signal);
+                    keeper.order(Order::Signal(signal));
                 }
             }
-            // Where orphans cannot be adopted, their end sends no signal.
-            () = tokio::time::sleep(Duration::from_millis(10)), if program.has_exited() => {}
         }
     };
-    watchdog.dismiss();
-    tracing::info!(epoch, status, "the program has ended");
-    Ok((ending || !deposed).then_some(status))
+    let status = match outcome {
+        Some(Outcome::Exited(status)) => {
+            tracing::info!(epoch, status, "the program has ended");
+            status
+        }
+        Some(Outcome::NotStarted(status, error)) => {
+            tracing::error!(error, "cannot start the program");
+            return Some(status);
+        }
+        Some(Outcome::TimeUp) | None => {
+            drop(keeper);
+            while family::reap(None).children_left {
+                family::signal(None, Signal::KILL);
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            tracing::warn!(epoch, "the grant is running out: killed the program");
+            deposed = true;
+            128 + Signal::KILL.as_raw() as u8
+        }
+    };
+    (ending || !deposed).then_some(status)
 }

@@ -19,16 +19,19 @@ impl Election {
     }
 
     pub(super) fn received(&mut self, connection: Connection, message: Message) {
-        if message.highest_counter() > self.now.horizon() {
-            return;
-        }
+        let believable = message.highest_counter() <= self.now.horizon();
         if self.links.on(connection).is_some() {
-            self.received_on_link(connection, message);
+            if believable {
+                self.received_on_link(connection, message);
+            }
         } else if let Some(pending) = self.admission.take(connection) {
             // The first frame tells electd from ZooKeeper.
             let outcome = match message {
                 Message::Hello(hello) => self.admit(connection, pending, &hello),
-                Message::Vote(vote) => self.admit_plain(connection, vote),
+                Message::Vote(vote) if believable => self.admit_plain(connection, vote),
+                Message::Vote(_) => {
+                    Err(Failure::refused(Cause::Malformed, "its round or epoch is absurd"))
+                }
                 _ => Err(Failure::refused(Cause::Malformed, "it did not begin with a hello")),
             };
             if let Err(failure) = outcome {
@@ -36,6 +39,7 @@ impl Election {
                 self.failed(connection.peer, connection.dialled, failure);
             }
         } else if let Message::Vote(vote) = message
+            && believable
             && self.zookeeper.connection(connection.peer) == Some(connection)
         {
             self.zookeeper.received(self.time(), &self.config, connection.peer, vote);

@@ -1,0 +1,96 @@
+//! A child process whose output can be read, and which ends with its test.
+
+use std::{
+    fs,
+    process::{Child, Command, Stdio},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+
+use super::{eventually, until};
+
+/// The binary under test, with no settings from the environment.
+pub fn electd<S: AsRef<std::ffi::OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_electd"));
+    command.args(arguments);
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("ELECTD_")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// Runs a command to its end. Gives its exit code, and both of its outputs together.
+pub async fn output(command: &mut Command) -> (i32, String) {
+    let mut process = Process::start(command);
+    (process.exit_code().await, process.log())
+}
+
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+    description: String,
+}
+
+impl Process {
+    pub fn start(command: &mut Command) -> Self {
+        let (log, description) = (NamedTempFile::new().unwrap(), format!("{command:?}"));
+        let file = || fs::File::options().append(true).open(log.path()).unwrap();
+        let child = command.stdin(Stdio::piped()).stdout(file()).stderr(file()).spawn();
+        Self {
+            child: child.unwrap_or_else(|error| panic!("{description}: {error}")),
+            log,
+            description,
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(self.log.path()).unwrap()).into_owned()
+    }
+
+    pub async fn logs(&self, text: &str) {
+        until(&format!("the log line {text:?}"), async || self.log().contains(text)).await;
+    }
+
+    /// -1 if a signal ended it.
+    pub async fn exit_code(&mut self) -> i32 {
+        eventually("the process to exit", async || self.child.try_wait().unwrap())
+            .await
+            .code()
+            .unwrap_or(-1)
+    }
+
+    pub fn descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
+    }
+
+    pub fn resident_kibibytes(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().ok();
+        self.child.wait().ok();
+        if std::thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- {}\n{}",
+                self.description,
+                lines[lines.len().saturating_sub(30)..].join("\n")
+            );
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Tests of the product as users meet it: the real binary, real sockets, real files.
+//!
+//! Those that need root or other programs are marked `ignore`, and `.ci/run` runs them. There they
+//! fail, and never skip, if something is missing.
+
+mod applications;
+mod commands;
+mod election;
+mod examples;
+mod faults;
+mod harness;
+mod http;
+mod overload;
+mod plain_peers;
+mod run;
+mod security;
+mod settings;
+mod state_file;
+mod wire;
+mod zookeeper;

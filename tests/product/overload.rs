@@ -1,0 +1,191 @@
+//! Floods and limits.
+
+use std::time::Duration;
+
+use electd::{
+    client::Client,
+    proto::{ForceReelectionRequest, WatchStateRequest},
+};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::{io::AsyncWriteExt, net::TcpStream, task::JoinSet};
+use tonic::Code;
+
+use crate::harness::{Cluster, Process, assert_contains, electd, free_address, soon, until};
+
+const FLOOD: usize = 5_000;
+
+/// Opens connections, and leaves each silent, stuck in a handshake, or full of noise.
+async fn flood(address: &str) -> Vec<TcpStream> {
+    let (mut random, mut streams) = (fastrand::Rng::with_seed(1), Vec::new());
+    for number in 0..FLOOD {
+        let mut stream = soon(TcpStream::connect(address)).await.unwrap();
+        let bytes = match number % 4 {
+            0 => Vec::new(),
+            1 => b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(),
+            2 => [&(1_000 + number as i64).to_be_bytes()[..], &500_000_i32.to_be_bytes()].concat(),
+            _ => std::iter::repeat_with(|| random.u8(..)).take(300).collect(),
+        };
+        stream.write_all(&bytes).await.ok();
+        // Those that the node has closed need not use up this process's descriptors.
+        streams.push(stream);
+        if number % 500 == 0 {
+            streams.retain(|stream| !matches!(stream.try_read(&mut [0; 4096]), Ok(0)));
+        }
+    }
+    streams
+}
+
+#[tokio::test]
+#[ignore = "needs 20,000 file descriptors, and the machine to itself"]
+async fn a_flood_on_every_port_costs_neither_the_epoch_nor_a_voter_nor_memory() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let (mut cluster, public) = (Cluster::new(3, 0), free_address());
+    cluster[3].set("grpc-public", &public).wrapper =
+        ["prlimit", "--nofile=1024", "--data=268435456"].map(str::to_owned).into();
+    let leader = cluster.start().await;
+    assert_eq!(leader.0, 3);
+    let idle = cluster[3].process().descriptors();
+
+    let mut plateau = Vec::new();
+    for _ in 0..3 {
+        let (client, mut queries) = (Client::new(&public).unwrap(), JoinSet::new());
+        let mut stalled = Vec::new();
+        for _ in 0..1_000 {
+            let request =
+                WatchStateRequest { keepalive: Duration::from_millis(50).try_into().ok() };
+            stalled.push(Client::raw(&client).watch_state(request).await.unwrap());
+        }
+        let asker = Client::new(&public).unwrap();
+        asker.state().await.unwrap();
+        for _ in 0..32 {
+            let asker = asker.clone();
+            queries.spawn(async move {
+                for _ in 0..20_000 {
+                    asker.state().await.unwrap();
+                }
+            });
+        }
+        let node = &cluster[3];
+        let held = tokio::join!(
+            flood(&node.peer),
+            flood(&node.flags["grpc"]),
+            flood(&node.flags["http"]),
+            flood(&public)
+        );
+        assert!(cluster[3].process().descriptors() < 1024);
+
+        // With voter 2 away, the lease depends on the restarted voter's new link.
+        cluster[1].start();
+        cluster[3].linked_to(1, true).await;
+        cluster[1].leader_above(0).await;
+        cluster[2].kill();
+        cluster.assert_stays(leader, 2).await;
+        assert_eq!(cluster[3].get("/livez").await.0, 200);
+        cluster[2].start();
+        cluster[2].ready().await;
+
+        while let Some(outcome) = queries.try_join_next() {
+            outcome.unwrap();
+        }
+        drop((held, stalled, queries, client, asker));
+        until("the connections to close", async || cluster[3].process().descriptors() <= idle + 2)
+            .await;
+        plateau.push(cluster[3].process().resident_kibibytes());
+    }
+    assert!(plateau[2] < plateau[1] + plateau[1] / 5, "memory keeps growing: {plateau:?}");
+    assert!(
+        cluster[3].metric(r#"electd_connections_dropped_total{listener="peer_listen"}"#).await
+            > 0.0
+    );
+    assert!(cluster[3].process().log().lines().count() < 100, "the flood reached the log");
+}
+
+#[tokio::test]
+async fn past_a_limit_the_refusal_is_clear_and_the_local_listener_is_unaffected() {
+    let (mut cluster, public) = (Cluster::new(1, 0), free_address());
+    cluster[1].set("grpc-public", &public);
+    cluster.start().await;
+    let (mut raw, mut watchers) = (Client::new(&public).unwrap().raw(), Vec::new());
+    let refusal = loop {
+        match soon(raw.watch_state(WatchStateRequest::default())).await {
+            Ok(mut watcher) => {
+                watcher.get_mut().message().await.unwrap();
+                watchers.push(watcher);
+            }
+            Err(status) => break status,
+        }
+    };
+    assert_eq!((watchers.len(), refusal.code()), (16_384, Code::ResourceExhausted));
+    assert_contains(refusal.message(), &["16384 watchers"]);
+    cluster[1].client().raw().watch_state(WatchStateRequest::default()).await.unwrap();
+
+    let large = ForceReelectionRequest { successor: "x".repeat(20_000), if_epoch: 0 };
+    assert_eq!(
+        cluster[1].client().raw().force_reelection(large).await.unwrap_err().code(),
+        Code::OutOfRange
+    );
+}
+
+#[tokio::test]
+async fn a_client_that_asks_without_reading_costs_bounded_memory() {
+    for (path, window) in [("/x", 65_535_u32), ("/electd.v1.ElectionService/CurrentVote", 0)] {
+        let mut cluster = Cluster::new(1, 0);
+        cluster.start().await;
+        let mut stream = TcpStream::connect(&cluster[1].flags["grpc"]).await.unwrap();
+        let frame = |kind: u8, flags: u8, id: u32, payload: &[u8]| {
+            [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &id.to_be_bytes(), payload]
+                .concat()
+        };
+        let settings = frame(4, 0, 0, &[&[0, 4][..], &window.to_be_bytes()].concat());
+        stream
+            .write_all(&[&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings].concat())
+            .await
+            .unwrap();
+        // POST, http, and the path.
+        let headers = [&[0x83, 0x86, 4, path.len() as u8], path.as_bytes()].concat();
+        for batch in 0..500 {
+            let ids = (0..1_000).map(|number| 1 + 2 * (batch * 1_000 + number));
+            let calls: Vec<_> = ids
+                .flat_map(|id| [frame(1, 4, id, &headers), frame(0, 1, id, &[0; 5])].concat())
+                .collect();
+            if !matches!(
+                tokio::time::timeout(Duration::from_secs(1), stream.write_all(&calls)).await,
+                Ok(Ok(()))
+            ) {
+                break;
+            }
+        }
+        let resident = cluster[1].process().resident_kibibytes();
+        assert!(resident < 150_000, "{path}: {resident} KiB");
+    }
+}
+
+#[tokio::test]
+async fn a_guest_past_the_limit_is_told_so() {
+    let mut cluster = Cluster::new(1, 45);
+    cluster.set("candidate", "never").set("http", "off");
+    // That leaves room for 43 guests.
+    cluster[1].wrapper = ["sh", "-c", "ulimit -n 530; exec \"$@\"", "sh"].map(str::to_owned).into();
+    for id in 1..=45 {
+        cluster[id].start();
+        if id <= 44 {
+            cluster[1].linked_to(id, true).await;
+        }
+    }
+    cluster[45]
+        .state_where("the reason", |state| state.reason.contains("the limit of 43 guests"))
+        .await;
+}
+
+#[tokio::test]
+async fn a_watcher_that_has_vanished_is_reaped() {
+    let mut cluster = Cluster::new(1, 0);
+    cluster.start().await;
+    let watcher = Process::start(&mut electd(["watch", "--endpoint", &cluster[1].flags["grpc"]]));
+    watcher.logs("leads").await;
+    watcher.signal(Signal::STOP);
+    assert_eq!(cluster[1].metric("electd_watchers").await, 1.0);
+    until("the watcher to be reaped", async || cluster[1].metric("electd_watchers").await == 0.0)
+        .await;
+}

@@ -1,0 +1,197 @@
+//! `electd run`.
+
+use std::{fs, process::Command};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::{
+    applications::campaigning,
+    harness::{Node, Process, assert_contains, electd, eventually, until},
+};
+
+/// Announces a grandchild that has left the process group, and ignores SIGTERM as it does itself.
+const STUBBORN: &str = r#"trap '' TERM; setsid sleep 100 & echo "working $ELECTD_EPOCH $!"; wait"#;
+
+fn run(node: &Node, script: &str) -> Process {
+    Process::start(&mut electd([
+        "run",
+        "--endpoint",
+        &node.flags["grpc"],
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]))
+}
+
+/// The epoch and process id that the program announced at its nth start.
+async fn working(run: &Process, nth: usize) -> (i64, i32) {
+    eventually("the program to start", async || {
+        let log = run.log();
+        let (epoch, id) = log
+            .lines()
+            .filter_map(|line| line.strip_prefix("working ")?.split_once(' '))
+            .nth(nth)?;
+        Some((epoch.parse().unwrap(), id.parse().unwrap()))
+    })
+    .await
+}
+
+fn child_of(id: u32) -> u32 {
+    fs::read_to_string(format!("/proc/{id}/task/{id}/children")).unwrap().trim().parse().unwrap()
+}
+
+fn send(id: u32, signal: Signal) {
+    kill_process(Pid::from_raw(id as i32).unwrap(), signal).unwrap();
+}
+
+fn is_running(id: i32) -> bool {
+    fs::read_to_string(format!("/proc/{id}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[tokio::test]
+async fn a_handover_waits_for_the_whole_group_to_drain_and_it_campaigns_again() {
+    let cluster = campaigning();
+    let drained = cluster.path("drained");
+    // The shell dies at once; its child takes two leases.
+    let script = format!(
+        r#"(trap 'sleep 2; touch {0}; exit' TERM; echo "working $ELECTD_EPOCH $$"; while :; do sleep 0.05; done) & wait"#,
+        drained.display()
+    );
+    let first = run(&cluster[1], &script);
+    let (epoch, _) = working(&first, 0).await;
+    assert_eq!(cluster.agreed_above(0).await, (1, epoch));
+    let second = run(&cluster[2], r#"echo "working $ELECTD_EPOCH $$"; exec sleep 100"#);
+    until("the handover", async || cluster[1].client().reelect(Some("2"), None).await.is_ok())
+        .await;
+    assert!(working(&second, 0).await.0 > epoch && drained.exists());
+
+    cluster[2].client().reelect(None, None).await.unwrap();
+    assert!(working(&first, 1).await.0 > epoch + 1);
+}
+
+#[tokio::test]
+async fn the_group_is_gone_before_the_next_starts_whatever_fails() {
+    let faults =
+        ["sidecar", "run", "keeper"].map(|victim| [(victim, Signal::STOP), (victim, Signal::KILL)]);
+    for (victim, signal) in faults.concat() {
+        let mut cluster = campaigning();
+        cluster[1].set("drain-timeout", "1s").start();
+        let first = run(&cluster[1], STUBBORN);
+        let (_, grandchild) = working(&first, 0).await;
+        let check =
+            format!(r#"grep -qs ') [^Z] ' /proc/{grandchild}/stat && echo overlap; {STUBBORN}"#);
+        let second = run(&cluster[2], &check);
+        let id = match victim {
+            "sidecar" => cluster[1].process().id(),
+            "run" => first.id(),
+            _ => child_of(first.id()),
+        };
+        send(id, signal);
+        if victim == "keeper" && signal == Signal::STOP {
+            // Until then, the program has every right to run.
+            cluster[2].client().reelect(None, None).await.unwrap();
+        }
+        working(&second, 0).await;
+        assert!(
+            !second.log().contains("overlap\n") && !is_running(grandchild),
+            "{victim} {signal:?}"
+        );
+
+        if signal == Signal::STOP && victim != "keeper" {
+            send(id, Signal::CONT);
+            drop(second);
+            working(&first, 1).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn it_resigns_and_exits_with_the_programs_status() {
+    let cluster = campaigning();
+    for (script, code) in [("exit 7", 7), ("true", 0), ("kill -9 $$", 137)] {
+        assert_eq!(run(&cluster[1], script).exit_code().await, code);
+    }
+    let mut left_behind = run(&cluster[1], r#"sleep 100 & echo "working 0 $!""#);
+    assert_eq!(left_behind.exit_code().await, 0);
+    assert!(!is_running(working(&left_behind, 0).await.1));
+
+    let (code, output) = cluster[1].cli(&["run", "--", "/no/such/program"]).await;
+    assert_eq!(code, 127);
+    assert_contains(&output, &["/no/such/program", "no such file"]);
+}
+
+#[tokio::test]
+async fn it_forwards_signals_and_ends_on_sigterm() {
+    let mut cluster = campaigning();
+    let script = r#"trap 'echo got HUP' HUP; trap 'exit 5' TERM; echo "working 0 $$"; while :; do sleep 0.05; done"#;
+    let mut leading = run(&cluster[1], script);
+    working(&leading, 0).await;
+    leading.signal(Signal::HUP);
+    leading.logs("got HUP\n").await;
+
+    let mut waiting = run(&cluster[1], script);
+    waiting.logs("another campaign is open").await;
+    waiting.signal(Signal::TERM);
+    assert_eq!(waiting.exit_code().await, 0);
+    // As a service manager does, which signals every process.
+    send(child_of(leading.id()), Signal::TERM);
+    leading.signal(Signal::TERM);
+    assert_eq!(leading.exit_code().await, 5);
+
+    cluster[3].set("candidate", "always").start();
+    let (code, output) = cluster[3].cli(&["run", "--", "true"]).await;
+    assert_eq!(code, 1);
+    assert_contains(&output, &["--candidate campaign"]);
+}
+
+#[tokio::test]
+async fn it_outlives_an_upgrade_of_its_binary() {
+    let cluster = campaigning();
+    let installed = cluster.path("electd");
+    assert!(
+        Command::new("cp")
+            .arg(env!("CARGO_BIN_EXE_electd"))
+            .arg(&installed)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let script = r#"echo "working $ELECTD_EPOCH $$"; exec sleep 100"#;
+    let run = Process::start(Command::new(&installed).args([
+        "run",
+        "--endpoint",
+        &cluster[1].flags["grpc"],
+        "sh",
+        "-c",
+        script,
+    ]));
+    working(&run, 0).await;
+    fs::remove_file(installed).unwrap();
+    cluster[1].client().reelect(None, None).await.unwrap();
+    working(&run, 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {
+    let cluster = campaigning();
+    let script = r#"(sleep 0.01 & echo $! >"$0"); while [ -e /proc/$(cat "$0") ]; do sleep 0.01; done; echo "working 0 $PPID"; exec sleep 100"#;
+    let mut command = Command::new("unshare");
+    command.args([
+        "--pid",
+        "--mount-proc",
+        "--kill-child",
+        env!("CARGO_BIN_EXE_electd"),
+        "run",
+        "--endpoint",
+    ]);
+    let mut outer = Process::start(
+        command
+            .args([&cluster[1].flags["grpc"], "--", "sh", "-c", script])
+            .arg(cluster.path("orphan")),
+    );
+    working(&outer, 0).await;
+    send(child_of(outer.id()), Signal::TERM);
+    assert_eq!(outer.exit_code().await, 143);
+}

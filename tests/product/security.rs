@@ -1,0 +1,291 @@
+//! Mutual TLS, the public listener, and text from peers.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use electd::{
+    client::{Client, TlsOptions},
+    protocol::{Hello, Message, Profile},
+};
+use rcgen::{CertificateParams, Issuer, KeyPair};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tonic::Code;
+
+use crate::harness::{
+    Cluster, assert_contains, code, electd, free_address, output, peer::Peer, soon, until,
+};
+
+const TLS_REFUSALS: &str = r#"electd_refusals_total{reason="tls"}"#;
+
+async fn certs(cluster: &Cluster, out: &str, arguments: &[&str]) -> (i32, String) {
+    output(electd(["certs", "--out", out]).args(arguments).current_dir(cluster.path(""))).await
+}
+
+async fn secured(voters: i64, guests: i64) -> Cluster {
+    let mut cluster = Cluster::new(voters, guests);
+    assert_eq!(certs(&cluster, "live", &["--election=web"]).await.0, 0);
+    cluster.set("election", "web");
+    for (flag, file) in [("tls-cert", "tls.crt"), ("tls-key", "tls.key"), ("tls-ca", "ca.crt")] {
+        let path = cluster.path("live").join(file);
+        cluster.set(flag, path.display());
+    }
+    cluster
+}
+
+/// Writes a certificate that `electd certs` would not, under the live CA.
+fn forge(cluster: &Cluster, out: &str, name: &str, not_after: SystemTime) {
+    let read = |file: &str| fs::read_to_string(cluster.path("live").join(file)).unwrap();
+    let issuer =
+        Issuer::from_ca_cert_pem(&read("ca.crt"), KeyPair::from_pem(&read("ca.key")).unwrap())
+            .unwrap();
+    let (mut parameters, key) =
+        (CertificateParams::new([name.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+    parameters.not_after = not_after.into();
+    fs::create_dir(cluster.path(out)).unwrap();
+    fs::write(
+        cluster.path(out).join("tls.crt"),
+        parameters.signed_by(&key, &issuer).unwrap().pem(),
+    )
+    .unwrap();
+    fs::write(cluster.path(out).join("tls.key"), key.serialize_pem()).unwrap();
+}
+
+/// Whether a node answers a handshake from voter 3, which shows the certificate in `identity`.
+async fn admits(cluster: &Cluster, identity: Option<&Path>) -> bool {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(cluster.path("live/ca.crt")).unwrap()).unwrap();
+    #[expect(deprecated, reason = "the provider that the product uses")]
+    let builder = rustls::ClientConfig::builder().with_root_certificates(roots);
+    let config = match identity {
+        None => builder.with_no_client_auth(),
+        Some(directory) => {
+            let chain = vec![CertificateDer::from_pem_file(directory.join("tls.crt")).unwrap()];
+            builder
+                .with_client_auth_cert(
+                    chain,
+                    PrivateKeyDer::from_pem_file(directory.join("tls.key")).unwrap(),
+                )
+                .unwrap()
+        }
+    };
+    let stream = tokio::net::TcpStream::connect(&cluster[1].peer).await.unwrap();
+    let name = cluster[1].flags["election"].clone().try_into().unwrap();
+    let mut stream =
+        tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, stream).await.unwrap();
+    stream.write_all(&3_i64.to_be_bytes()).await.ok();
+    soon(stream.read_u8()).await.is_ok()
+}
+
+#[tokio::test]
+async fn certs_keeps_keys_private_and_overwrites_nothing() {
+    let cluster = secured(1, 0).await;
+    for key in ["live/ca.key", "live/tls.key"] {
+        assert_eq!(fs::metadata(cluster.path(key)).unwrap().permissions().mode() & 0o077, 0);
+    }
+    fs::remove_file(cluster.path("live/ca.crt")).unwrap();
+    let (code, text) = certs(&cluster, "live", &[]).await;
+    assert!(code == 1 && !cluster.path("live/ca.crt").exists());
+    assert_contains(&text, &["tls.crt exists, so nothing was written"]);
+    assert_eq!(certs(&cluster, "other", &["--election", "no spaces"]).await.0, 2);
+}
+
+#[tokio::test]
+async fn only_this_elections_certificate_is_admitted() {
+    let mut cluster = secured(3, 0).await;
+    let (day, now) = (Duration::from_secs(86_400), SystemTime::now());
+    certs(&cluster, "member", &["--election=web.prod.electd", "--ca=live"]).await;
+    certs(&cluster, "other-ca", &["--election=web.prod.electd"]).await;
+    certs(&cluster, "other-election", &["--election=db.prod.electd", "--ca=live"]).await;
+    forge(&cluster, "expired", "web.prod.electd", now - day);
+    forge(&cluster, "wildcard", "*.prod.electd", now + day);
+    let (cert, key) = (cluster.path("member/tls.crt"), cluster.path("member/tls.key"));
+    cluster
+        .set("election", "web.prod.electd")
+        .set("tls-cert", cert.display())
+        .set("tls-key", key.display());
+    (1..=2).for_each(|id| cluster[id].start());
+    let leader = cluster.agreed_above(0).await;
+    assert!(admits(&cluster, Some(&cluster.path("member"))).await);
+
+    let identities =
+        ["other-ca", "other-election", "expired", "wildcard"].map(|name| cluster.path(name));
+    for (earlier, identity) in
+        identities.iter().map(|path| Some(path.as_path())).chain([None]).enumerate()
+    {
+        assert!(!admits(&cluster, identity).await, "{identity:?}");
+        until("the count", async || cluster[1].metric(TLS_REFUSALS).await == earlier as f64 + 1.0)
+            .await;
+    }
+    // A node does not even start on a certificate that its peers would refuse.
+    for (identity, problem) in identities.iter().zip([
+        "is not valid under",
+        "not the election's",
+        "expired",
+        "not the election's",
+    ]) {
+        cluster[3]
+            .set("tls-cert", identity.join("tls.crt").display())
+            .set("tls-key", identity.join("tls.key").display());
+        assert_contains(&output(&mut cluster[3].command()).await.1, &["tls.crt", problem]);
+    }
+    cluster[3].flags.retain(|flag, _| !flag.starts_with("tls"));
+    cluster[3].start();
+    cluster[3].state_where("the reason", |state| state.reason.contains("it speaks TLS")).await;
+    cluster.assert_stays(leader, 2).await;
+    assert_eq!(cluster[1].metric("electd_linked_voters").await, 2.0);
+}
+
+#[tokio::test]
+async fn certificates_and_then_the_ca_rotate_without_an_election() {
+    let mut cluster = secured(3, 1).await;
+    cluster[4].set("candidate", "never");
+    let leader = cluster.start().await;
+    let expiry = r#"electd_certificate_expiry_timestamp_seconds{certificate="member"}"#;
+    let first_expiry = cluster[3].metric(expiry).await;
+    certs(&cluster, "renewed", &["--election=web", "--ca=live", "--days=30"]).await;
+    certs(&cluster, "new", &["--election=web"]).await;
+    let read = |file: &str| fs::read_to_string(cluster.path(file)).unwrap();
+    let pair = |from: &str| {
+        ["tls.crt", "tls.key"].map(|file| (file, read(&format!("{from}/{file}")))).to_vec()
+    };
+    let both =
+        format!("\u{feff}{}\n{}", read("live/ca.crt"), read("new/ca.crt")).replace('\n', "\r\n");
+    let steps = [
+        pair("renewed"),
+        vec![("ca.crt", both)],
+        pair("new"),
+        vec![("ca.crt", read("new/ca.crt"))],
+    ];
+
+    fs::write(cluster.path("live/tls.crt"), "broken").unwrap();
+    cluster[3].process().logs("keeping the old ones").await;
+    assert!(admits(&cluster, Some(&cluster.path("renewed"))).await);
+    for (step, files) in steps.into_iter().enumerate() {
+        let loads = |node: &crate::harness::Node| {
+            node.process().log().matches("loaded the changed").count()
+        };
+        let before: Vec<_> = cluster.nodes.iter().map(loads).collect();
+        files.iter().for_each(|(file, content)| {
+            fs::write(cluster.path("live").join(file), content).unwrap()
+        });
+        until("the reload", async || {
+            cluster.nodes.iter().zip(&before).all(|(node, before)| loads(node) > *before)
+        })
+        .await;
+        // Only a new connection uses the new files.
+        cluster[1].start();
+        cluster[1].linked_to(3, true).await;
+        assert_eq!(cluster[3].metric(expiry).await < first_expiry, step < 2);
+    }
+    assert_eq!(cluster.agreed_above(0).await, leader);
+    assert!(!admits(&cluster, Some(&cluster.path("renewed"))).await);
+}
+
+#[tokio::test]
+async fn the_public_listener_only_reads_unless_the_caller_is_a_member() {
+    let mut cluster = secured(2, 0).await;
+    certs(&cluster, "stranger", &["--election=db", "--ca=live"]).await;
+    let (plain, secure) = (free_address(), free_address());
+    cluster[1].set("grpc-public", &plain);
+    cluster[2].set("grpc-public", &secure).set("grpc-public-tls", true);
+    let (_, epoch) = cluster.start().await;
+    let over_tls = |identity: Option<&str>| {
+        let identity = identity
+            .map(|name| (cluster.path(name).join("tls.crt"), cluster.path(name).join("tls.key")));
+        Client::with_tls(
+            &secure,
+            TlsOptions { election: "web".to_owned(), ca: cluster.path("live/ca.crt"), identity },
+        )
+        .unwrap()
+    };
+    for (client, member) in [
+        (Client::new(&plain).unwrap(), false),
+        (over_tls(None), false),
+        (over_tls(Some("stranger")), false),
+        (over_tls(Some("live")), true),
+    ] {
+        assert_eq!(
+            (client.state().await.unwrap().epoch, client.members().await.unwrap().len()),
+            (epoch, 2)
+        );
+        assert_eq!(code(client.report_progress(1).await), Code::PermissionDenied);
+        assert_eq!(code(soon(client.campaign().won()).await), Code::PermissionDenied);
+        if !member {
+            assert_eq!(code(client.reelect(None, None).await), Code::PermissionDenied);
+        }
+    }
+    let mut reelect = electd([
+        "reelect",
+        "--endpoint",
+        &secure,
+        "--election=web",
+        "--tls-ca=ca.crt",
+        "--tls-cert=tls.crt",
+        "--tls-key=tls.key",
+    ]);
+    assert_eq!(output(reelect.current_dir(cluster.path("live"))).await.0, 0);
+    cluster[2].process().logs("ForceReelection caller=\"member at 127.0.0.1:").await;
+
+    let channel = tonic::transport::Channel::from_shared(format!("http://{plain}"))
+        .unwrap()
+        .connect()
+        .await
+        .unwrap();
+    let (mut grpc, path) =
+        (tonic::client::Grpc::new(channel), "/electd.v1.ElectionService/Unlisted".parse().unwrap());
+    grpc.ready().await.unwrap();
+    let refusal = grpc
+        .unary::<(), (), _>(tonic::Request::new(()), path, tonic_prost::ProstCodec::default())
+        .await
+        .unwrap_err();
+    assert_contains(refusal.message(), &["no such method"]);
+}
+
+#[tokio::test]
+async fn a_peers_text_cannot_forge_a_log_line_or_drive_a_terminal() {
+    let mut cluster = Cluster::new(1, 0);
+    cluster.start().await;
+    let evil = "x\u{1b}[2J\u{202e}\nFORGED";
+    let hello = |election: &str, name: &str| {
+        let (election, lease) = (election.to_owned(), Duration::from_secs(1));
+        let sender = Arc::new(Profile { id: 9, name: name.to_owned(), address: String::new() });
+        Message::Hello(Box::new(Hello {
+            election,
+            voters: vec![1],
+            sender,
+            receiver: 1,
+            incarnation: 1,
+            lease,
+            serial: 1,
+        }))
+    };
+    for message in [hello(evil, "a"), hello("default", &"n".repeat(254))] {
+        let mut peer = Peer::dial(&cluster[1].peer, 9, None).await;
+        peer.send(message).await;
+        peer.closed().await;
+    }
+    cluster[1].client().reelect(Some(evil), None).await.unwrap_err();
+    let mut status = String::new();
+    until("the guest to be listed", async || {
+        let mut peer = Peer::dial(&cluster[1].peer, 9, None).await;
+        peer.send(hello("default", evil)).await;
+        status = cluster[1].cli(&["status"]).await.1;
+        status.contains("FORGED")
+    })
+    .await;
+    cluster[1].process().logs("longer than 253 bytes").await;
+    for text in [status, cluster[1].process().log()] {
+        assert!(
+            text.contains("FORGED")
+                && !text.contains(['\u{1b}', '\u{202e}'])
+                && !text.contains("\nFORGED"),
+            "{text}"
+        );
+    }
+}

@@ -1,0 +1,122 @@
+//! A state file that cannot be trusted is refused, with the way out, and left untouched.
+
+use std::{fs, path::Path, time::Duration};
+
+use electd::{
+    protocol::{Stored, Tenure},
+    store::{
+        Store,
+        format::{self, Owner},
+    },
+};
+
+use crate::harness::{Cluster, assert_contains, free_address, output};
+
+/// A file in format version 1. Every later release must open it.
+const VERSION_1: &[u8] = include_bytes!("data/state-version-1");
+
+const STORED: Stored = Stored {
+    lease: Duration::from_millis(1_500),
+    accepted: 1_800_000_000_002,
+    established: 1_800_000_000_001,
+    pending: Some(Tenure { id: 3, incarnation: 0xfeed, epoch: 1_800_000_000_002 }),
+};
+
+fn owner() -> Owner {
+    Owner { election: "web".to_owned(), voters: vec![1, 2, 3], id: 2 }
+}
+
+#[track_caller]
+fn assert_refused(directory: &Path, bytes: &[u8], owner: Owner, parts: &[&str]) {
+    let path = directory.join("state");
+    fs::write(&path, bytes).unwrap();
+    let message = Store::open(directory, owner).unwrap_err().to_string();
+    assert_contains(&message, &[&[path.to_str().unwrap()], parts].concat());
+    assert_eq!(fs::read(&path).unwrap(), bytes);
+}
+
+#[test]
+fn format_version_1_opens_whole() {
+    assert_eq!(format::decode(VERSION_1), Ok((owner(), STORED)));
+    assert_eq!(format::encode(&owner(), &STORED), VERSION_1);
+}
+
+#[test]
+fn what_is_written_is_read_back_even_at_the_limits() {
+    let directory = tempfile::tempdir().unwrap();
+    let largest = Owner { election: "e".repeat(253), voters: vec![i64::MAX; 15], id: i64::MAX };
+    let pending = Some(Tenure { id: i64::MIN, incarnation: u64::MAX, epoch: i64::MAX });
+    let extreme = Stored {
+        lease: Duration::from_secs(60),
+        accepted: i64::MAX,
+        established: i64::MAX,
+        pending,
+    };
+    let mut last = None;
+    for stored in [STORED, extreme, STORED] {
+        let (mut store, found) = Store::open(directory.path(), largest.clone()).unwrap();
+        assert_eq!(found, last.replace(stored));
+        store.write(&stored).unwrap();
+        // A child that another test is starting holds a copy of the lock until it executes.
+        drop(store);
+        fs::remove_file(directory.path().join("lock")).unwrap();
+    }
+}
+
+#[test]
+fn every_truncation_and_every_flipped_byte_is_refused() {
+    for at in 0..VERSION_1.len() {
+        let mut flipped = VERSION_1.to_vec();
+        flipped[at] ^= 1 << (at % 8);
+        for bytes in [&VERSION_1[..at], &flipped] {
+            assert_refused(tempfile::tempdir().unwrap().path(), bytes, owner(), &["delete it"]);
+        }
+    }
+}
+
+#[test]
+fn a_file_of_a_newer_release_or_another_owner_is_refused() {
+    let mut newer = VERSION_1.to_vec();
+    newer[11] = 2;
+    for (bytes, owner, parts) in [
+        (&newer[..], owner(), ["format version 2", "newer electd"]),
+        (
+            VERSION_1,
+            Owner { election: "db".to_owned(), ..owner() },
+            ["election \"web\", not \"db\"", "another data_dir"],
+        ),
+        (
+            VERSION_1,
+            Owner { voters: vec![1, 2], ..owner() },
+            ["[1, 2, 3], not [1, 2]", "stop every node"],
+        ),
+        (VERSION_1, Owner { id: 1, ..owner() }, ["voter 2, not 1", "another data_dir"]),
+    ] {
+        assert_refused(tempfile::tempdir().unwrap().path(), bytes, owner, &parts);
+    }
+}
+
+#[tokio::test]
+async fn the_binary_refuses_a_locked_or_damaged_file() {
+    let mut cluster = Cluster::new(1, 0);
+    let (_, epoch) = cluster.start().await;
+    let path = cluster.path("1/state");
+    let elsewhere = [
+        "--http=off".to_owned(),
+        format!("--grpc={}", free_address()),
+        format!("--peer-listen={}", free_address()),
+    ];
+    let (code, text) = output(cluster[1].command().args(elsewhere)).await;
+    assert_eq!(code, 2);
+    assert_contains(
+        &text,
+        &[path.to_str().unwrap(), "locked by another process", "its own data_dir"],
+    );
+
+    cluster[1].kill();
+    assert!(format::decode(&fs::read(&path).unwrap()).unwrap().1.accepted >= epoch);
+    fs::write(&path, "oops").unwrap();
+    let (code, text) = output(&mut cluster[1].command()).await;
+    assert_eq!((code, fs::read(&path).unwrap()), (2, b"oops".to_vec()));
+    assert_contains(&text, &[path.to_str().unwrap(), "is damaged", "delete it"]);
+}
