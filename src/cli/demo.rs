@@ -13,7 +13,7 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Failure, query};
-use crate::{client::Client, os, proto::State};
+use crate::{client::Client, daemon::termination, os, proto::State};
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -88,15 +88,13 @@ fn nodes(directory: &Path) -> Result<Vec<Node>, Failure> {
 }
 
 pub(super) async fn show(options: Options) -> Result<ExitCode, Failure> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let terminated = termination()?;
     let mut hangup = signal(SignalKind::hangup())?;
     let directory = tempfile::Builder::new().prefix("electd-demo-").tempdir()?;
     let mut nodes = nodes(directory.path())?;
     tokio::select! {
         outcome = story(&mut nodes, options.keep) => outcome?,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = terminated => {}
         _ = hangup.recv() => {}
     }
     Ok(ExitCode::SUCCESS)

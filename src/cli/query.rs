@@ -2,6 +2,7 @@
 
 use std::{
     io::{self, Write},
+    pin::pin,
     process::ExitCode,
     time::{Instant, SystemTime},
 };
@@ -13,6 +14,7 @@ use tokio_stream::StreamExt;
 use super::{Failure, NO_LEADER, Target};
 use crate::{
     client::Update,
+    daemon::termination,
     proto::{Member, Node, State},
     text::{is_unprintable, printable},
 };
@@ -60,7 +62,11 @@ impl Query {
             }
             Self::Watch(target) => {
                 let mut updates = target.client()?.watch();
-                while let Some(update) = updates.next().await {
+                // As PID 1 of a container, it would otherwise ignore these.
+                let mut ended = pin!(termination()?);
+                while let Some(update) =
+                    tokio::select! { update = updates.next() => update, () = &mut ended => None }
+                {
                     let (json, text) = match update {
                         Update::State(state) => {
                             (json!({ "state": state.to_json() }), headline(&state))

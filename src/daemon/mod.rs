@@ -63,6 +63,18 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> io::Result<T> {
     Ok(outcome)
 }
 
+/// Catches SIGTERM and SIGINT from now on, and resolves at the first.
+pub fn termination() -> io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
 fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
@@ -166,8 +178,7 @@ impl Daemon {
 
     /// Serves until SIGTERM or SIGINT, hands over, and returns.
     pub async fn run(self) -> io::Result<()> {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let terminated = termination()?;
         self.announce();
         let (peer_config, stored) =
             (self.peer_config(), self.store.as_ref().and_then(|(_, stored)| *stored));
@@ -209,10 +220,7 @@ impl Daemon {
         }
 
         let handover = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
+            terminated.await;
             tracing::info!("shutting down");
             node.shut_down().await;
             std::future::pending().await

@@ -110,7 +110,9 @@ fn a_restarted_voter_keeps_its_promise_to_a_pending_rival() {
     world.cut(5, 2);
     world.tamper = Some(Box::new(|sender, message| match message {
         Message::Ping(ping) => ping.leader = None,
-        Message::Vote(vote) if sender == 2 && vote.candidate.id == 4 => vote.state = ServerState::Following,
+        Message::Vote(vote) if sender == 2 && vote.candidate.id == 4 => {
+            vote.state = ServerState::Following
+        }
         _ => {}
     }));
     assert!(world.run_until(LEASE * 2, |world| world.host(2).file.unwrap().pending.is_some()));

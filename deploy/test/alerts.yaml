@@ -1,0 +1,44 @@
+# promtool test rules deploy/test/alerts.yaml
+rule_files: [../helm/electd/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: each alert fires for the troubled election alone
+    interval: 1m
+    input_series:
+      - {series: 'electd_has_leader{electd_election="bad", pod="a"}', values: 1 0x70}
+      - {series: 'electd_has_leader{electd_election="good", pod="a"}', values: 0x70}
+      - {series: 'electd_has_leader{electd_election="good", pod="b"}', values: 1x70}
+      - {series: 'electd_is_leader{electd_election="bad", pod="a"}', values: 1x70}
+      - {series: 'electd_is_leader{electd_election="bad", pod="b"}', values: 1x70}
+      # A handover between two scrapes.
+      - {series: 'electd_is_leader{electd_election="good", pod="a"}', values: 1x5 0x64}
+      - {series: 'electd_is_leader{electd_election="good", pod="b"}', values: 0x4 1x65}
+      - {series: 'electd_leader_changes_total{electd_election="bad"}', values: 0+1x70}
+      - {series: 'electd_leader_changes_total{electd_election="good"}', values: 1x10 4x59}
+      - {series: 'electd_voters{electd_election="bad"}', values: 3x70}
+      - {series: 'electd_majority{electd_election="bad"}', values: 2x70}
+      - {series: 'electd_linked_voters{electd_election="bad"}', values: 2x70}
+      - {series: 'electd_voters{electd_election="good"}', values: 3x70}
+      - {series: 'electd_majority{electd_election="good"}', values: 2x70}
+      - {series: 'electd_linked_voters{electd_election="good"}', values: 3x70}
+      - {series: 'electd_voters{electd_election="alone"}', values: 1x70}
+      - {series: 'electd_majority{electd_election="alone"}', values: 1x70}
+      - {series: 'electd_linked_voters{electd_election="alone"}', values: 1x70}
+      - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="bad"}', values: 86400x70}
+      - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="good"}', values: 9000000x70}
+      # No TLS.
+      - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="alone"}', values: 0x70}
+    promql_expr_test:
+      - expr: count by (alertname, electd_election) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="ElectdNoLeader", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdTwoLeaders", electd_election="bad"}', value: 1}
+      - expr: count by (alertname, electd_election) (ALERTS{alertstate="firing"})
+        eval_time: 65m
+        exp_samples:
+          - {labels: '{alertname="ElectdNoLeader", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdTwoLeaders", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdFlapping", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdNoSpareVoter", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdCertificateExpiring", electd_election="bad"}', value: 1}

@@ -1,0 +1,169 @@
+"""What the end-to-end scenarios stand on: a namespace, a referee, and partitions."""
+
+import json
+import shlex
+import subprocess
+import threading
+import time
+import urllib.request
+from contextlib import contextmanager
+from http.client import HTTPException
+
+PATIENCE = 150  # Seconds. A DNS cache alone can take 30.
+
+
+def run(*words, stdin=None, check=True):
+    done = subprocess.run(list(map(str, words)), input=stdin, capture_output=True, text=True)
+    assert not check or done.returncode == 0, f"{words}: {done.stdout}{done.stderr}"
+    return done.stdout if check else done.stdout + done.stderr
+
+
+def eventually(what, probe):
+    give_up = time.monotonic() + PATIENCE
+    while not (found := probe()):
+        assert time.monotonic() < give_up, f"timed out waiting for {what}"
+        time.sleep(0.1)
+    return found
+
+
+def is_ready(pod):
+    conditions = pod["status"].get("conditions", [])
+    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in conditions)
+    return ready and "deletionTimestamp" not in pod["metadata"]
+
+
+class Namespace:
+    """One scenario's own, under the restricted Pod Security level.
+
+    A referee asks each of its electd pods continuously, through the API server's proxy.
+    """
+
+    def __init__(self, name, options):
+        self.name, self.options = f"electd-e2e-{name}", options
+        self.api = f"{options.proxy}/api/v1/namespaces/{self.name}"
+        self.states = {}  # By pod: when it was last asked with success, and its answer.
+        self.claims = []  # When a pod answered "leader".
+        self.leaders = {}  # By epoch.
+        self.violations = []
+        self.lock, self.closed = threading.Lock(), threading.Event()
+
+    def __enter__(self):
+        run("kubectl", "create", "namespace", self.name)
+        self.kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted")
+        threading.Thread(target=self._find_pods, daemon=True).start()
+        return self
+
+    def __exit__(self, failure, *_):
+        self.closed.set()
+        if failure:
+            print(self.kubectl("get", "pods,events", "--output=wide", check=False)[-6000:])
+            for pod in self.pods():
+                print(pod, self.kubectl("logs", pod, "-c", "electd", "--tail=12", check=False))
+        self.kubectl("delete", "namespace", self.name, "--wait=false")
+        assert not self.violations, self.violations
+        assert failure or self.claims, "the referee never heard from a leader"
+
+    def say(self, text):
+        print(f"{self.name}: {text}", flush=True)
+
+    def kubectl(self, *words, **options):
+        return run("kubectl", "--namespace", self.name, *words, **options)
+
+    def helm(self, *words, **options):
+        return run("helm", "--namespace", self.name, *words, **options)
+
+    def get(self, path, timeout=20):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"{self.api}/{path}", timeout=timeout) as answer:
+            return json.load(answer)
+
+    def pods(self):
+        return {pod["metadata"]["name"]: pod for pod in self.get("pods")["items"]}
+
+    def members(self):
+        """The pods that run an electd node."""
+
+        def names(spec):
+            return [c["name"] for c in spec["containers"] + spec.get("initContainers", [])]
+
+        return {name: pod for name, pod in self.pods().items() if "electd" in names(pod["spec"])}
+
+    def ip(self, pod):
+        return self.pods()[pod]["status"].get("podIP")
+
+    def log(self, pod, container="electd"):
+        lines = self.kubectl("logs", pod, "-c", container).splitlines()
+        return [json.loads(line) for line in lines]
+
+    def _find_pods(self):
+        askers = {}
+        while not self.closed.wait(0.25):
+            self.present = {n for n, pod in self.members().items() if pod["status"].get("podIP")}
+            for pod in self.present:
+                if pod not in askers or not askers[pod].is_alive():
+                    askers[pod] = threading.Thread(target=self._ask, args=[pod], daemon=True)
+                    askers[pod].start()
+
+    def _ask(self, pod):
+        while pod in self.present and not self.closed.wait(0.1):
+            with self.lock:
+                seen, asked = max(self.leaders, default=0), time.monotonic()
+            try:
+                state = self.get(f"pods/{pod}:4040/proxy/state", timeout=1)
+            except (OSError, HTTPException):
+                continue
+            with self.lock:
+                self.states[pod] = (asked, state)
+                if leader := state["leader"]:
+                    first = self.leaders.setdefault(state["epoch"], leader["name"])
+                    if first != leader["name"] or (state["is_leader"] and state["epoch"] < seen):
+                        self.violations.append(f"after epoch {seen} was seen: {state}")
+                if state["is_leader"]:
+                    self.claims.append(asked)
+
+    def state(self, pod):
+        """The pod's next answer."""
+        now = time.monotonic()
+        eventually(f"an answer from {pod}", lambda: self.states.get(pod, [0])[0] > now)
+        return self.states[pod][1]
+
+    def leader(self, above=0):
+        """The next pod to answer that it leads an epoch above the given one, and that epoch."""
+        now = time.monotonic()
+
+        def found():
+            fresh = [(p, state) for p, (at, state) in list(self.states.items()) if at > now]
+            leading = [(p, s["epoch"]) for p, s in fresh if s["is_leader"] and s["epoch"] > above]
+            return leading[0] if leading else None
+
+        return eventually(f"a leader above epoch {above}", found)
+
+    def settled(self, count):
+        """Waits until exactly `count` nodes are there, ready, and agree. Gives leader and epoch."""
+
+        def agreed():
+            members, states = self.members(), dict(self.states)
+            if len(members) != count or not all(map(is_ready, members.values())):
+                return False
+            answers = [states.get(pod, (0, {})) for pod in members]
+            fresh = all(at > time.monotonic() - 1 for at, _ in answers)
+            return fresh and {state["epoch"] for _, state in answers} == {max(self.leaders, default=-1)}
+
+        eventually(f"{count} ready nodes that agree", agreed)
+        return self.leader()
+
+    @contextmanager
+    def dropping(self, **rules_by_hook):
+        """Drops packets on the cluster's node, by nftables rules for each hook."""
+        table, nft = f"inet {self.name}", shlex.split(self.options.nft)
+        chains = [
+            f"chain {hook} {{\n type filter hook {hook} priority -10\n"
+            + "".join(f"{rule} drop\n" for rule in rules)
+            + "}\n"
+            for hook, rules in rules_by_hook.items()
+        ]
+        run(*nft, "-f", "-", stdin=f"table {table} {{\n{''.join(chains)}}}\n")
+        try:
+            yield
+        finally:
+            run(*nft, f"delete table {table}")

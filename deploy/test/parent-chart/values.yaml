@@ -1,0 +1,3 @@
+electd:
+  layout: deployment
+  workload: {create: false}
