@@ -18,7 +18,11 @@ pub fn enveloped(content: &[u8]) -> Vec<u8> {
 }
 
 /// The first `most` items in `bytes`, fed in pieces of `size`, and whether an error came first.
-pub fn decode_in_pieces<D: Decoder + Default>(bytes: &[u8], size: usize, most: usize) -> (Vec<D::Item>, bool) {
+pub fn decode_in_pieces<D: Decoder + Default>(
+    bytes: &[u8],
+    size: usize,
+    most: usize,
+) -> (Vec<D::Item>, bool) {
     let (mut decoder, mut buffer, mut items) = (D::default(), BytesMut::new(), Vec::new());
     for piece in bytes.chunks(size.max(1)) {
         buffer.extend_from_slice(piece);

@@ -13,7 +13,9 @@ PATIENCE = 150  # Seconds. A DNS cache alone can take 30.
 
 
 def run(*words, stdin=None, check=True):
-    done = subprocess.run(list(map(str, words)), input=stdin, capture_output=True, text=True)
+    done = subprocess.run(
+        list(map(str, words)), input=stdin, check=False, capture_output=True, text=True
+    )
     assert not check or done.returncode == 0, f"{words}: {done.stdout}{done.stderr}"
     return done.stdout if check else done.stdout + done.stderr
 
@@ -49,7 +51,9 @@ class Namespace:
 
     def __enter__(self):
         run("kubectl", "create", "namespace", self.name)
-        self.kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted")
+        self.kubectl(
+            "label", "namespace", self.name, "pod-security.kubernetes.io/enforce=restricted"
+        )
         threading.Thread(target=self._find_pods, daemon=True).start()
         return self
 
@@ -147,7 +151,9 @@ class Namespace:
                 return False
             answers = [states.get(pod, (0, {})) for pod in members]
             fresh = all(at > time.monotonic() - 1 for at, _ in answers)
-            return fresh and {state["epoch"] for _, state in answers} == {max(self.leaders, default=-1)}
+            return fresh and {state["epoch"] for _, state in answers} == {
+                max(self.leaders, default=-1)
+            }
 
         eventually(f"{count} ready nodes that agree", agreed)
         return self.leader()

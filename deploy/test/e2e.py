@@ -209,7 +209,9 @@ def two_replicas(space):
     spec = space.members()[leader]["spec"]
     assert [volume["name"] for volume in spec["volumes"]] == ["electd-tls", "electd-data"]
     identity = ["--tls-ca=/tls/ca.crt", "--tls-cert=/tls/tls.crt", "--tls-key=/tls/tls.key"]
-    space.kubectl("exec", leader, "--", "/electd", "reelect", "--endpoint=web-electd:4042", *identity)
+    space.kubectl(
+        "exec", leader, "--", "/electd", "reelect", "--endpoint=web-electd:4042", *identity
+    )
     assert space.leader(epoch)[0] != leader
     assert "must stay a StatefulSet of that many" in install(space, replicas=1, check=False)
 
@@ -220,7 +222,9 @@ def plain_manifest(space, name, count):
         files = [f"--from-file={certs}/{file}" for file in ("tls.crt", "tls.key", "ca.crt")]
         space.kubectl("create", "secret", "generic", "web-tls", *files)
     manifest = (DEPLOY / "kubernetes" / name).read_text()
-    space.kubectl("apply", "-f-", stdin=manifest.replace("localhost/electd:dev", space.options.image))
+    space.kubectl(
+        "apply", "-f-", stdin=manifest.replace("localhost/electd:dev", space.options.image)
+    )
     leader, epoch = space.settled(count)
     await_log(space, leader, f"leads epoch {epoch}", "application")
 
@@ -262,13 +266,15 @@ def main():
             with Namespace(name, options) as space:
                 scenario(space, *arguments)
                 space.say("passed")
-        except Exception:
+        except Exception:  # noqa: BLE001 - one failure must not hide the other scenarios
             print(f"{name} FAILED\n{traceback.format_exc()}", flush=True)
             return False
         return True
 
     command = ["kubectl", "proxy", "--port=0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as proxy:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as proxy:
         try:
             options.proxy = "http://" + proxy.stdout.readline().split()[-1]
             with ThreadPoolExecutor(options.jobs) as pool:

@@ -4,7 +4,9 @@
 use std::{sync::Arc, time::Duration};
 
 use electd::{
-    protocol::{Candidacy, Config, Connection, Election, Failure, Hello, Input, Message, Now, Profile, Time},
+    protocol::{
+        Candidacy, Config, Connection, Election, Failure, Hello, Input, Message, Now, Profile, Time,
+    },
     wire,
 };
 
@@ -31,13 +33,25 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
     let mut now = Now { monotonic: Time(0), wall: 0 };
     let mut election = Election::new(now, config, None);
     for (action, who, pause, bytes) in steps {
-        let connection = Connection { serial: (who >> 4).into(), peer: (who & 7).into(), dialled: who & 8 == 0 };
-        let received = |body: &[u8]| wire::decode(body).ok().flatten().map(|message| Input::Received(connection, message));
+        let connection =
+            Connection { serial: (who >> 4).into(), peer: (who & 7).into(), dialled: who & 8 == 0 };
+        let received = |body: &[u8]| {
+            wire::decode(body).ok().flatten().map(|message| Input::Received(connection, message))
+        };
         let input = match action % 8 {
             0 => Some(Input::Opened(connection, [127, 0, 0, 1].into())),
             1 => {
-                let (election, voters, sender) = (String::new(), vec![1, 2, 3], profile(connection.peer));
-                let hello = Hello { election, voters, sender, receiver: 2, incarnation: 0, lease: LEASE, serial: 0 };
+                let (election, voters, sender) =
+                    (String::new(), vec![1, 2, 3], profile(connection.peer));
+                let hello = Hello {
+                    election,
+                    voters,
+                    sender,
+                    receiver: 2,
+                    incarnation: 0,
+                    lease: LEASE,
+                    serial: 0,
+                };
                 Some(Input::Received(connection, Message::Hello(Box::new(hello))))
             }
             2 => Some(Input::Closed(connection, Failure::lost(""))),

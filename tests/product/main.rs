@@ -10,6 +10,7 @@ mod examples;
 mod faults;
 mod harness;
 mod http;
+mod layout;
 mod overload;
 mod plain_peers;
 mod run;
