@@ -72,7 +72,8 @@ pub async fn serve(
     metrics: Arc<Metrics>,
     stop: CancellationToken,
 ) {
-    let (routes, calls) = (routes(node, &metrics), Arc::new(Semaphore::new(limits::CALLS)));
+    let (routes, calls) =
+        (routes(node.relayed(), &metrics), Arc::new(Semaphore::new(limits::CALLS)));
     let server = Arc::new(Server { routes, exposure, calls, metrics, stop });
     let connections = TaskTracker::new();
     while let Some(accepted) = server.stop.run_until_cancelled(listener.accept()).await {

@@ -107,6 +107,7 @@ impl Actor {
             counters: Arc::new(counters),
             commands: command_sender,
             snapshot: actor.snapshot.subscribe(),
+            relay: None,
             ready: actor.ready.subscribe(),
             roster: actor.roster.subscribe(),
             declined: actor.declined.clone(),

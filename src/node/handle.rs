@@ -42,6 +42,8 @@ pub struct Handle {
     pub counters: Arc<Counters>,
     pub(super) commands: mpsc::Sender<Command>,
     pub(super) snapshot: watch::Receiver<Snapshot>,
+    /// Set by [`Self::relayed`].
+    pub(super) relay: Option<watch::Receiver<()>>,
     pub(super) ready: watch::Receiver<bool>,
     pub(super) roster: watch::Receiver<Roster>,
     pub(super) declined: broadcast::Sender<Declined>,
@@ -56,17 +58,23 @@ fn current(published: watch::Ref<'_, Snapshot>) -> Snapshot {
 
 /// Follows the state. One that is slow skips to the newest.
 #[derive(Debug)]
-pub struct Watcher(watch::Receiver<Snapshot>);
+pub struct Watcher {
+    snapshot: watch::Receiver<Snapshot>,
+    relay: Option<watch::Receiver<()>>,
+}
 
 impl Watcher {
     /// The state, true at this moment.
     pub fn state(&mut self) -> Snapshot {
-        current(self.0.borrow_and_update())
+        current(self.snapshot.borrow_and_update())
     }
 
     /// Waits for a state that [`Self::state`] has not given. False if the node has stopped.
     pub async fn changed(&mut self) -> bool {
-        self.0.changed().await.is_ok()
+        if let Some(relay) = &mut self.relay {
+            while !self.snapshot.has_changed().unwrap_or(true) && relay.changed().await.is_ok() {}
+        }
+        self.snapshot.changed().await.is_ok()
     }
 }
 
@@ -77,7 +85,20 @@ impl Handle {
     }
 
     pub fn watch(&self) -> Watcher {
-        Watcher(self.snapshot.clone())
+        Watcher { snapshot: self.snapshot.clone(), relay: self.relay.clone() }
+    }
+
+    /// A handle whose watchers are woken by one task on the present runtime. The actor then wakes one
+    /// task in place of thousands, and they all run before their connections write.
+    pub fn relayed(self) -> Self {
+        let (changes, relay) = watch::channel(());
+        let mut snapshot = self.snapshot.clone();
+        tokio::spawn(async move {
+            while snapshot.changed().await.is_ok() {
+                changes.send_replace(());
+            }
+        });
+        Self { relay: Some(relay), ..self }
     }
 
     pub fn roster(&self) -> Roster {
