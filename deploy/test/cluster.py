@@ -95,8 +95,8 @@ class Namespace:
     def ip(self, pod):
         return self.pods()[pod]["status"].get("podIP")
 
-    def log(self, pod, container="electd"):
-        lines = self.kubectl("logs", pod, "-c", container).splitlines()
+    def log(self, pod):
+        lines = self.kubectl("logs", pod, "-c", "electd").splitlines()
         return [json.loads(line) for line in lines]
 
     def _find_pods(self):

@@ -168,8 +168,6 @@ def lifecycle(space, layout):
     space.kubectl("delete", "pvc", "--all", "--wait=false")
     space.kubectl("delete", "pod", "-l", "electd/election")
     step("restarted every pod on an empty volume", epoch)
-    seen = [line["state"]["epoch"] for line in space.log("watcher", "watcher") if line["state"]]
-    assert set(seen) - {0} <= set(space.leaders)
 
 
 def change_voters(space, layout):

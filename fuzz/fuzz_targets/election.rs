@@ -1,7 +1,7 @@
 //! Whatever its peers send, a voter neither panics, overflows nor spins.
 #![no_main]
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use electd::{
     protocol::{
@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         max_guests: 1,
     };
     let mut now = Now { monotonic: Time(0), wall: 0 };
-    let mut election = Election::new(now, config, None);
+    let (mut election, mut opened) = (Election::new(now, config, None), BTreeSet::new());
     for (action, who, pause, bytes) in steps {
         let connection =
             Connection { serial: (who >> 4).into(), peer: (who & 7).into(), dialled: who & 8 == 0 };
@@ -39,7 +39,10 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
             wire::decode(body).ok().flatten().map(|message| Input::Received(connection, message))
         };
         let input = match action % 8 {
-            0 => Some(Input::Opened(connection, [127, 0, 0, 1].into())),
+            // The driver never opens one connection twice.
+            0 => opened
+                .insert(connection)
+                .then_some(Input::Opened(connection, [127, 0, 0, 1].into())),
             1 => {
                 let (election, voters, sender) =
                     (String::new(), vec![1, 2, 3], profile(connection.peer));

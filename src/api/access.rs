@@ -4,7 +4,10 @@ use std::{
     convert::Infallible,
     fmt,
     net::SocketAddr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     task::{Context, Poll},
 };
 
@@ -15,7 +18,7 @@ use tonic::{Status, body::Body, codegen::BoxFuture};
 use tower::{Layer, Service};
 
 use super::connection::Activity;
-use crate::limits;
+use crate::{clock, limits};
 
 /// Each level may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,9 +95,17 @@ pub struct Access<S> {
 fn check(caller: Caller, path: &str) -> Result<Privilege, Status> {
     match METHODS.iter().find(|(listed, ..)| *listed == path) {
         Some((_, _, needed)) if caller.privilege >= *needed => Ok(*needed),
-        Some((_, name, Privilege::Member)) => Err(Status::permission_denied(format!(
-            "{name} needs the node's own `grpc` listener, or grpc_public_tls and a member's certificate"
-        ))),
+        Some((_, name, Privilege::Member)) => {
+            // Anyone can ask, so at most one line a second.
+            static LOGGED: AtomicU64 = AtomicU64::new(0);
+            let second = clock::monotonic().as_secs();
+            if LOGGED.swap(second, Ordering::Relaxed) != second {
+                tracing::warn!(caller = caller.to_string(), "{name} denied");
+            }
+            Err(Status::permission_denied(format!(
+                "{name} needs the node's own `grpc` listener, or grpc_public_tls and a member's certificate"
+            )))
+        }
         Some((_, name, _)) => Err(Status::permission_denied(format!(
             "{name} is served only on the node's own `grpc` listener"
         ))),

@@ -51,7 +51,9 @@ pub struct Daemon {
 /// Raises the soft limit on open files to the hard one, and returns it.
 fn descriptors() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    let raise = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    // macOS starts at 256, and refuses its own unlimited hard limit.
+    raise(maximum).or_else(|_| raise(Some(10_240))).ok();
     getrlimit(Resource::Nofile).current.map_or(usize::MAX, |current| current as usize)
 }
 

@@ -184,6 +184,10 @@ fn voter_list(values: &mut Values) -> Option<Vec<Voter>> {
         (Some(list), false) => return values.mistakes.check("voters", voters::parse(list)),
         (None, true) => return values.get("zoo_cfg", |path| zoo_cfg::read(path.as_ref())),
         (Some(_), true) => "cannot be set together with zoo_cfg",
+        // They may well be in the file.
+        (None, false) if values.mistakes.0.iter().any(|mistake| mistake.starts_with("config:")) => {
+            return None;
+        }
         (None, false) => "is required, as in --voters 1=host:3888,2=host:3888,3=host:3888",
     };
     values.mistakes.add("voters", problem);

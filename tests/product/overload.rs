@@ -5,14 +5,24 @@ use std::time::Duration;
 use electd::{
     client::Client,
     proto::{ForceReelectionRequest, WatchStateRequest},
+    protocol::Message,
 };
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::{io::AsyncWriteExt, net::TcpStream, task::JoinSet};
 use tonic::Code;
 
-use crate::harness::{Cluster, Process, assert_contains, electd, free_address, soon, until};
+use crate::harness::{
+    Cluster, Process, assert_contains, electd, free_address,
+    peer::{self, Peer},
+    soon, until,
+};
 
 const FLOOD: usize = 5_000;
+
+fn allow_many_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+}
 
 /// Opens connections, and leaves each silent, stuck in a handshake, or full of noise.
 async fn flood(address: &str) -> Vec<TcpStream> {
@@ -38,8 +48,7 @@ async fn flood(address: &str) -> Vec<TcpStream> {
 #[tokio::test]
 #[ignore = "needs 20,000 file descriptors, and the machine to itself"]
 async fn a_flood_on_every_port_costs_neither_the_epoch_nor_a_voter_nor_memory() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    allow_many_files();
     let (mut cluster, public) = (Cluster::new(3, 0), free_address());
     cluster[3].set("grpc-public", &public).wrapper =
         ["prlimit", "--nofile=1024", "--data=268435456"].map(str::to_owned).into();
@@ -99,6 +108,24 @@ async fn a_flood_on_every_port_costs_neither_the_epoch_nor_a_voter_nor_memory() 
             > 0.0
     );
     assert!(cluster[3].process().log().lines().count() < 100, "the flood reached the log");
+}
+
+#[tokio::test]
+#[ignore = "needs 20,000 file descriptors"]
+async fn a_voter_admits_two_thousand_guests() {
+    allow_many_files();
+    let (mut cluster, lease) = (Cluster::new(1, 0), Duration::from_secs(60));
+    cluster[1].set("lease", "60s").start();
+    let mut guests = Vec::new();
+    for id in 100..=2_100 {
+        let mut guest = Peer::dial(&cluster[1].peer, id, None).await;
+        guest.send(peer::hello("default", id, "guest", lease)).await;
+        while !matches!(guest.next().await.unwrap(), Message::Ping(_) | Message::Goodbye(_)) {}
+        guests.push(guest);
+    }
+    guests.pop().unwrap().closed().await;
+    cluster[1].process().logs("the limit of 2000 guests").await;
+    until("the list", async || cluster[1].client().members().await.unwrap().len() == 2_001).await;
 }
 
 #[tokio::test]

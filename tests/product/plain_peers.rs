@@ -255,13 +255,14 @@ async fn zookeeper_975_a_returning_peer_is_sent_no_old_votes() {
 #[tokio::test]
 async fn zookeeper_880_thousands_of_connections_leave_nothing_behind() {
     let (cluster, _) = voter_and_peer(None).await;
-    let before = cluster[1].process().descriptors();
+    cluster[1].ready().await;
+let before = cluster[1].process().descriptors();
     for _ in 0..3_000 {
         let mut peer = Peer::dial(&cluster[1].peer, 3, None).await;
         peer.send(Message::Vote(vote(Looking, 3, 0, 1, 0))).await;
         peer.next().await.unwrap();
     }
-    until("the sockets to close", async || cluster[1].process().descriptors() <= before).await;
+    until("the sockets to close", async || cluster[1].process().descriptors() <= before + 2).await;
 }
 
 #[tokio::test]

@@ -8,17 +8,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use electd::{
-    client::{Client, TlsOptions},
-    protocol::{Hello, Message, Profile},
-};
+use electd::client::{Client, TlsOptions};
 use rcgen::{CertificateParams, Issuer, KeyPair};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::Code;
 
 use crate::harness::{
-    Cluster, assert_contains, code, electd, free_address, output, peer::Peer, soon, until,
+    Cluster, assert_contains, code, electd, free_address, output,
+    peer::{self, Peer},
+    soon, until,
 };
 
 const TLS_REFUSALS: &str = r#"electd_refusals_total{reason="tls"}"#;
@@ -232,6 +231,8 @@ async fn the_public_listener_only_reads_unless_the_caller_is_a_member() {
     assert_eq!(output(reelect.current_dir(cluster.path("live"))).await.0, 0);
     cluster[2].process().logs("ForceReelection caller=\"member at 127.0.0.1:").await;
 
+    cluster[1].process().logs("ForceReelection denied caller=\"reader at 127.0.0.1:").await;
+
     let channel = tonic::transport::Channel::from_shared(format!("http://{plain}"))
         .unwrap()
         .connect()
@@ -252,19 +253,7 @@ async fn a_peers_text_cannot_forge_a_log_line_or_drive_a_terminal() {
     let mut cluster = Cluster::new(1, 0);
     cluster.start().await;
     let evil = "x\u{1b}[2J\u{202e}\nFORGED";
-    let hello = |election: &str, name: &str| {
-        let (election, lease) = (election.to_owned(), Duration::from_secs(1));
-        let sender = Arc::new(Profile { id: 9, name: name.to_owned(), address: String::new() });
-        Message::Hello(Box::new(Hello {
-            election,
-            voters: vec![1],
-            sender,
-            receiver: 1,
-            incarnation: 1,
-            lease,
-            serial: 1,
-        }))
-    };
+    let hello = |election, name: &str| peer::hello(election, 9, name, Duration::from_secs(1));
     for message in [hello(evil, "a"), hello("default", &"n".repeat(254))] {
         let mut peer = Peer::dial(&cluster[1].peer, 9, None).await;
         peer.send(message).await;

@@ -84,6 +84,13 @@ fn what_is_ambiguous_in_a_file_is_refused_by_name() {
 }
 
 #[test]
+fn a_file_that_cannot_be_read_is_the_only_mistake() {
+    assert!(
+        !from_file("config", "a.toml", "voters = oops", &[]).unwrap_err().contains("is required")
+    );
+}
+
+#[test]
 fn each_wrong_value_is_named() {
     for (key, value, message) in [
         ("voters", "1=localhost:1,1=localhost:2", "duplicate id 1"),

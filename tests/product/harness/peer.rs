@@ -1,8 +1,10 @@
 //! A scripted peer on a real socket.
 
+use std::{sync::Arc, time::Duration};
+
 use bytes::{BufMut, BytesMut};
 use electd::{
-    protocol::{Message, Notification, Rank, ServerState},
+    protocol::{Hello, Message, Notification, Profile, Rank, ServerState},
     wire::{self, FrameDecoder, Handshake, HandshakeDecoder},
 };
 use tokio::{
@@ -15,6 +17,21 @@ use super::{eventually, soon};
 
 pub fn vote(state: ServerState, id: i64, zxid: i64, round: i64, epoch: i64) -> Notification {
     Notification::new(state, Rank { epoch, zxid, id }, round)
+}
+
+/// The hello of a guest of voter 1, which is the only voter.
+pub fn hello(election: &str, id: i64, name: &str, lease: Duration) -> Message {
+    let sender = Arc::new(Profile { id, name: name.to_owned(), address: String::new() });
+    let election = election.to_owned();
+    Message::Hello(Box::new(Hello {
+        election,
+        voters: vec![1],
+        sender,
+        receiver: 1,
+        incarnation: 1,
+        lease,
+        serial: 1,
+    }))
 }
 
 pub struct Peer {
