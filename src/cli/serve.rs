@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, env, process::ExitCode};
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -19,7 +19,8 @@ pub struct Flags(BTreeMap<String, String>);
 impl FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let given = SETTINGS.iter().filter_map(|setting| {
-            Some((setting.key.to_owned(), matches.get_one::<String>(setting.key)?.clone()))
+            let values: Vec<_> = matches.get_many::<String>(setting.key)?.cloned().collect();
+            Some((setting.key.to_owned(), values.join(",")))
         });
         Ok(Self(given.collect()))
     }
@@ -40,10 +41,11 @@ impl Args for Flags {
             let flag =
                 Arg::new(setting.key).long(setting.key.replace('_', "-")).value_name(setting.value);
             let flag = flag.help(help).allow_negative_numbers(true);
-            if setting.value == "BOOLEAN" {
-                flag.num_args(0..=1).default_missing_value("true")
-            } else {
-                flag
+            match setting.value {
+                "BOOLEAN" => flag.num_args(0..=1).default_missing_value("true"),
+                // Keeping only the last would make each node a majority of one.
+                "LIST" => flag.action(ArgAction::Append),
+                _ => flag,
             }
         });
         command.args(flags).args_override_self(true).after_help(

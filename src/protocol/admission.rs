@@ -4,7 +4,7 @@ use core::{net::IpAddr, time::Duration};
 use std::collections::BTreeMap;
 
 use super::{
-    Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, Notification, Time,
+    Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, NodeId, Notification, Time,
     io::Outputs, links::Link,
 };
 
@@ -45,6 +45,10 @@ impl Admission {
 
     pub fn take(&mut self, connection: Connection) -> Option<Pending> {
         self.pending.remove(&connection)
+    }
+
+    pub fn has(&self, peer: NodeId) -> bool {
+        self.pending.keys().any(|connection| connection.peer == peer)
     }
 
     pub fn take_expired(&mut self, now: Time) -> Option<Connection> {

@@ -256,7 +256,7 @@ async fn zookeeper_975_a_returning_peer_is_sent_no_old_votes() {
 async fn zookeeper_880_thousands_of_connections_leave_nothing_behind() {
     let (cluster, _) = voter_and_peer(None).await;
     cluster[1].ready().await;
-let before = cluster[1].process().descriptors();
+    let before = cluster[1].process().descriptors();
     for _ in 0..3_000 {
         let mut peer = Peer::dial(&cluster[1].peer, 3, None).await;
         peer.send(Message::Vote(vote(Looking, 3, 0, 1, 0))).await;

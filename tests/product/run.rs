@@ -82,7 +82,7 @@ async fn the_group_is_gone_before_the_next_starts_whatever_fails() {
         let check =
             format!(r#"grep -qs ') [^Z] ' /proc/{grandchild}/stat && echo overlap; {STUBBORN}"#);
         let second = run(&cluster[2], &check);
-cluster[1].sees_eligible(2).await;
+        cluster[1].sees_eligible(2).await;
         let id = match victim {
             "sidecar" => cluster[1].process().id(),
             "run" => first.id(),

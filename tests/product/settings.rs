@@ -121,7 +121,8 @@ async fn one_message_names_every_mistake_of_a_start() {
     let busy = taken.local_addr().unwrap();
     let mut command = electd([
         "serve",
-        "--voters=1=localhost:1,1=localhost:2",
+        "--voters=1=localhost:1",
+        "--voters=1=localhost:2",
         &format!("--http={busy}"),
         "--config",
     ]);

@@ -232,7 +232,11 @@ impl Election {
             return;
         }
         self.dialer.unlinked(self.time(), peer);
-        self.failed(peer, true, failure);
+        self.members_version += 1;
+        // When both ends dial at once, the loser's close can arrive before the winner's hello.
+        if failure.refusal.is_some() || !self.admission.has(peer) {
+            self.failed(peer, true, failure);
+        }
     }
 
     /// `authentic` is false for a stranger's dial, which says nothing about the voter of that id.

@@ -86,13 +86,14 @@ impl Node {
     }
 
     pub async fn sees_eligible(&self, id: i64) {
-let client = self.client();
-until(&format!("node {id} to be eligible"), async || {
-client.members().await.is_ok_and(|members| members[id as usize - 1].eligible)
-}).await;
-}
+        let client = self.client();
+        until(&format!("node {id} to be eligible"), async || {
+            client.members().await.is_ok_and(|members| members[id as usize - 1].eligible)
+        })
+        .await;
+    }
 
-pub async fn get(&self, path: &str) -> (u16, String) {
+    pub async fn get(&self, path: &str) -> (u16, String) {
         eventually("an HTTP answer", async || http(&self.flags["http"], "GET", path).await).await
     }
 
