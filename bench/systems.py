@@ -73,7 +73,7 @@ class System(ABC):
 
 
 class Electd(System):
-    leads = " leading epoch="
+    leads = "INFO leading epoch="
     joined = " following "
     status_method = "/electd.v1.ElectionService/CurrentVote"
 
