@@ -181,7 +181,7 @@ def change_voters(space, layout):
     newest = "web-electd-witness-4" if guests else "web-electd-4"
     await_log(space, newest, "the voter list cannot change while nodes run", "electd")
     # Longer than any node holds back its readiness without a refusal.
-    give_up = time.monotonic() + 10
+    give_up = time.monotonic() + 40
     while time.monotonic() < give_up:
         assert space.leader() == before and not is_ready(space.pods()[newest])
     space.say("the rollout of a new voter list stopped, with the old leader leading")

@@ -28,6 +28,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         zxid: 0,
         well: true,
         zookeeper: false,
+        by_name: false,
         max_guests: 1,
     };
     let mut now = Now { monotonic: Time(0), wall: 0 };

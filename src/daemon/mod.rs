@@ -130,6 +130,7 @@ impl Daemon {
             zxid: settings.zxid,
             well: settings.app_health_url.is_none(),
             zookeeper: settings.zookeeper,
+            by_name: settings.voters.iter().any(|voter| voter.endpoints[0].label().is_some()),
             max_guests: self.budget.guests,
         })
     }

@@ -46,6 +46,8 @@ pub struct Config {
     pub well: bool,
     /// Whether the voters are known to include ZooKeeper servers.
     pub zookeeper: bool,
+    /// Whether any voter has to be found through DNS.
+    pub by_name: bool,
     /// How many guests a voter admits.
     pub max_guests: usize,
 }

@@ -14,6 +14,7 @@ pub struct Host {
     pub drain_timeout: Duration,
     pub zxid: i64,
     pub well: bool,
+    pub by_name: bool,
     /// Replaces the world's voter list on this host.
     pub voters: Option<Vec<NodeId>>,
     /// How much faster than true time its monotonic clock runs, in millionths.
@@ -47,6 +48,7 @@ impl Host {
             drain_timeout: LEASE * 3,
             zxid: 0,
             well: true,
+            by_name: false,
             voters: None,
             drift: 0,
             uptime: ms(1_000 + 37 * id as u64),

@@ -329,6 +329,16 @@ fn rule_14_shutdown_and_ill_health_hand_over() {
 }
 
 #[test]
+fn readiness_without_a_majority_outwaits_a_dns_cache() {
+    let mut world = World::new(3, 0);
+    world.host_mut(1).by_name = true;
+    world.start(1);
+    world.run(LEASE * 31);
+    assert!(!world.node(1).is_ready());
+    assert!(world.run_until(LEASE * 6, |world| world.node(1).is_ready()));
+}
+
+#[test]
 fn readiness_waits_for_the_right_to_grant_but_not_for_ever() {
     let mut world = World::new(3, 0);
     world.start(1);

@@ -189,6 +189,7 @@ impl World {
             zxid: host.zxid,
             well: host.well,
             zookeeper: false,
+            by_name: host.by_name,
             max_guests: 100,
         };
         let kind = if host.voter { "voter" } else { "guest" };

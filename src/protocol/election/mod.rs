@@ -29,6 +29,8 @@ const YIELDING: Epoch = -1;
 
 /// How long past its start-up wait a node without a majority holds back its readiness.
 const READY_ALONE: Duration = Duration::from_secs(5);
+/// The same where DNS may be hiding the others: clusters cache a missing pod for 30 s.
+const READY_ALONE_BY_NAME: Duration = Duration::from_secs(35);
 
 /// One node of an election.
 ///
@@ -113,7 +115,9 @@ impl Election {
             well: config.well,
             shutting_down: false,
             ready: false,
-            ready_alone_at: time + config.lease + READY_ALONE,
+            ready_alone_at: time
+                + config.lease
+                + if config.by_name { READY_ALONE_BY_NAME } else { READY_ALONE },
             config,
         };
         election.advance();
