@@ -26,6 +26,8 @@ tests:
       - {series: 'electd_linked_voters{electd_election="alone"}', values: 1x70}
       - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="bad"}', values: 86400x70}
       - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="good"}', values: 9000000x70}
+      - {series: 'electd_epoch_ahead_seconds{electd_election="bad"}', values: 86400x70}
+      - {series: 'electd_epoch_ahead_seconds{electd_election="good"}', values: 1x70}
       # No TLS.
       - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="alone"}', values: 0x70}
     promql_expr_test:
@@ -39,6 +41,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="ElectdNoLeader", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdTwoLeaders", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdEpochAhead", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdFlapping", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdNoSpareVoter", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdCertificateExpiring", electd_election="bad"}', value: 1}

@@ -8,6 +8,7 @@ Each scenario works in a namespace of its own, electd-e2e-*, and deletes it afte
 import argparse
 import itertools
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -170,6 +171,36 @@ def lifecycle(space, layout):
     step("restarted every pod on an empty volume", epoch)
 
 
+def application_with_data(space, labels):
+    """A StatefulSet and a volume of the same release, which are not electd's."""
+    container = {"name": "redis", "image": space.options.image, "securityContext": CONFINED}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+    workload = {
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": "web-redis", "labels": labels},
+        "spec": {"replicas": 0, "selector": {"matchLabels": labels}, "template": template},
+    }
+    volume = {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "data-web-redis-0", "labels": labels},
+        "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}},
+    }
+    return {"apiVersion": "v1", "kind": "List", "items": [workload, volume]}
+
+
+def follow_the_manual(space, heading):
+    """Runs the commands under a heading of docs/kubernetes.md, as written."""
+    section = (DEPLOY.parent / "docs/kubernetes.md").read_text().split(f"## {heading}")[1]
+    commands = section.split("```sh")[1].split("```")[0]
+    setup = [f"cd {shlex.quote(str(DEPLOY.parent))}"] + [
+        f'{tool}() {{ command {tool} --namespace {space.name} "$@"; }}'
+        for tool in ("kubectl", "helm")
+    ]
+    run("bash", "-euc", "\n".join([*setup, commands]))
+
+
 def change_voters(space, layout):
     """A rolling update stops. The procedure of docs/kubernetes.md works."""
     values = {"layout": layout, "persistence": {"enabled": layout == "deployment"}}
@@ -186,11 +217,12 @@ def change_voters(space, layout):
         assert space.leader() == before and not is_ready(space.pods()[newest])
     space.say("the rollout of a new voter list stopped, with the old leader leading")
 
-    own = ["-l", "app.kubernetes.io/instance=web"]
-    space.kubectl("delete", "statefulset,deployment", *own, "--cascade=foreground")
-    space.kubectl("delete", "pvc", *own)
-    install(space, **values)
-    assert space.settled(5 + guests)[1] > before[1]
+    labels = {"app.kubernetes.io/name": "redis", "app.kubernetes.io/instance": "web"}
+    space.kubectl("apply", "-f-", stdin=json.dumps(application_with_data(space, labels)))
+    follow_the_manual(space, "Changing the voter list")
+    assert space.settled(10 if guests else 5)[1] > before[1] + 1000
+    kept = space.kubectl("get", "statefulset/web-redis", "pvc/data-web-redis-0", "-ojson")
+    assert not any("deletionTimestamp" in item["metadata"] for item in json.loads(kept)["items"])
 
 
 def one_replica(space):

@@ -38,6 +38,8 @@ autoscaling:
 election: ""
 lease: 1s
 drainTimeout: 10s
+# Voters grant no new epoch at or below this number, given as text. See docs/troubleshooting.md.
+epochFloor: ""
 # always, or campaign if the application uses Campaign or `electd run`.
 candidate: always
 appHealthUrl: ""
@@ -46,9 +48,10 @@ address: $(POD_IP)
 logFormat: json
 
 # No CPU limit: a throttled leader can miss its renewals.
+# The memory limit covers a node at all of its limits, and the kernel's share of its sockets.
 resources:
   requests: {cpu: 10m, memory: 16Mi}
-  limits: {memory: 256Mi}
+  limits: {memory: 512Mi}
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532

@@ -36,3 +36,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A certificate expires within 14 days, after which no new link comes up.
+      - alert: ElectdEpochAhead
+        expr: max by (namespace, electd_election) (electd_epoch_ahead_seconds) > 60
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Epochs are ahead of a wall clock. Correct the clock, or set epoch_floor before deleting state files.

@@ -108,6 +108,9 @@ env:
   - {name: ELECTD_TLS_KEY, value: /tls/tls.key}
   - {name: ELECTD_TLS_CA, value: /tls/ca.crt}
   - {name: ELECTD_CANDIDATE, value: {{ $witness | ternary "never" .candidate }}}
+  {{- with .epochFloor }}
+  - {name: ELECTD_EPOCH_FLOOR, value: {{ quote . }}}
+  {{- end }}
   {{- if not $witness }}
   - {name: ELECTD_ADDRESS, value: {{ .address | quote }}}
   - {name: ELECTD_DRAIN_TIMEOUT, value: {{ .drainTimeout | quote }}}
