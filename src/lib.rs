@@ -26,5 +26,6 @@ mod listener;
 mod node;
 mod os;
 mod peer;
+mod probe;
 mod text;
 mod tls;

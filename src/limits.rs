@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+pub const MEBIBYTE: usize = 1024 * 1024;
+
 /// Bytes in a node's name or address, or an election's name.
 pub const NAME: usize = 253;
 /// Bytes in a gRPC request, and in its headers.
 pub const REQUEST: usize = 16 * 1024;
+/// Bytes in a file of settings or certificates.
+pub const FILE: usize = MEBIBYTE;
 /// Guests of one voter.
 pub const GUESTS: usize = 2_000;
 /// Peer connections that have yet to send their first frame.
@@ -18,6 +22,16 @@ pub const PEER_QUEUE: usize = 1_024;
 pub const GRPC_CONNECTIONS: usize = 16_384;
 /// Calls under way on one gRPC listener, streams included.
 pub const CALLS: usize = 20_000;
+/// `Campaign` calls. They are counted apart, so that no reader can keep one out.
+pub const CAMPAIGNS: usize = 256;
+/// Connections to one gRPC listener whose clients have stopped reading.
+pub const STALLED_CONNECTIONS: usize = 256;
+/// The resident memory from which `grpc_public` takes no new call.
+pub const PUBLIC_MEMORY: usize = 192 * MEBIBYTE;
+/// The same for `grpc`. It is higher, so that strangers cannot shut the application out.
+pub const LOCAL_MEMORY: usize = 216 * MEBIBYTE;
+/// This much above either, that listener closes each connection that sends anything.
+pub const MEMORY_SLACK: usize = 8 * MEBIBYTE;
 /// `WatchState` streams on one gRPC listener. Below [`CALLS`], so other calls still get through.
 pub const WATCHERS: usize = 16_384;
 /// The fastest keep-alive that a watcher may ask for.

@@ -98,6 +98,15 @@ impl Bound {
         })
     }
 
+    /// Bounds what the kernel holds for each caller, which counts towards a container's memory.
+    pub fn with_small_buffers(self) -> io::Result<Self> {
+        if !matches!(self.address, Address::Unix(_)) {
+            self.socket.set_recv_buffer_size(64 * 1024)?;
+            crate::os::limit_unsent(&self.socket, 16 * 1024)?;
+        }
+        Ok(self)
+    }
+
     fn bind(address: &Address) -> io::Result<Self> {
         let (socket, address) = match address {
             Address::Tcp(address) => bind_tcp(*address)?,

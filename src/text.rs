@@ -1,6 +1,13 @@
 //! Text from outside: made safe to print, and read from files.
 
-use std::{error::Error, fs, io, path::Path};
+use std::{
+    error::Error,
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use crate::limits;
 
 /// Whether a character could start a new log line, drive a terminal or reorder what follows.
 pub fn is_unprintable(character: char) -> bool {
@@ -21,9 +28,19 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
-/// A UTF-8 file without its byte-order mark.
+/// A file of settings or certificates.
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limits::FILE as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limits::FILE {
+        return Err(io::Error::other(format!("is larger than {} KiB", limits::FILE / 1024)));
+    }
+    Ok(bytes)
+}
+
+/// The same in UTF-8, without its byte-order mark.
 pub fn read_file(path: &Path) -> io::Result<String> {
-    Ok(fs::read_to_string(path)?.trim_start_matches('\u{feff}').to_owned())
+    Ok(io::read_to_string(&read_bytes(path)?[..])?.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// The innermost cause of an error, which is the one that tells a person what happened.

@@ -24,6 +24,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         voters: (1..=3).map(profile).collect(),
         lease: LEASE,
         drain_timeout: LEASE,
+        epoch_floor: 0,
         candidacy: Candidacy::Always,
         zxid: 0,
         well: true,
@@ -55,6 +56,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
                     incarnation: 0,
                     lease: LEASE,
                     serial: 0,
+                    wall: None,
                 };
                 Some(Input::Received(connection, Message::Hello(Box::new(hello))))
             }

@@ -13,7 +13,6 @@ use std::{
 
 use http::{Request, Response};
 use http_body_util::BodyExt;
-use tokio::sync::Semaphore;
 use tonic::{Status, body::Body, codegen::BoxFuture};
 use tower::{Layer, Service};
 
@@ -31,13 +30,15 @@ pub enum Privilege {
     Local,
 }
 
+const CAMPAIGN: &str = "/electd.v1.ElectionService/Campaign";
+
 /// Each method's path, its name in metrics, and the privilege that it needs.
 pub const METHODS: [(&str, &str, Privilege); 10] = [
     ("/electd.v1.ElectionService/CurrentVote", "CurrentVote", Privilege::Reader),
     ("/electd.v1.ElectionService/WatchState", "WatchState", Privilege::Reader),
     ("/electd.v1.ElectionService/ListMembers", "ListMembers", Privilege::Reader),
     ("/electd.v1.ElectionService/ForceReelection", "ForceReelection", Privilege::Member),
-    ("/electd.v1.ElectionService/Campaign", "Campaign", Privilege::Local),
+    (CAMPAIGN, "Campaign", Privilege::Local),
     ("/electd.v1.ElectionService/ReportProgress", "ReportProgress", Privilege::Local),
     ("/grpc.health.v1.Health/Check", "Health", Privilege::Reader),
     ("/grpc.health.v1.Health/Watch", "Health", Privilege::Reader),
@@ -73,8 +74,6 @@ impl fmt::Display for Caller {
 #[derive(Clone, Debug)]
 pub struct AccessLayer {
     pub caller: Caller,
-    /// Shared by the listener's connections. HTTP/2's own limit would make further calls wait in silence.
-    pub calls: Arc<Semaphore>,
     pub activity: Arc<Activity>,
 }
 
@@ -98,7 +97,7 @@ fn check(caller: Caller, path: &str) -> Result<Privilege, Status> {
         Some((_, name, Privilege::Member)) => {
             // Anyone can ask, so at most one line a second.
             static LOGGED: AtomicU64 = AtomicU64::new(0);
-            let second = clock::monotonic().as_secs();
+            let second = clock::uptime().as_secs();
             if LOGGED.swap(second, Ordering::Relaxed) != second {
                 tracing::warn!(caller = caller.to_string(), "{name} denied");
             }
@@ -128,19 +127,9 @@ where
     }
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
-        let AccessLayer { caller, calls, activity } = &self.rules;
-        let permit = check(*caller, request.uri().path()).and_then(|needed| {
-            calls
-                .clone()
-                .try_acquire_owned()
-                .map(|permit| (needed, (permit, activity.call())))
-                .map_err(|_| {
-                    Status::resource_exhausted(format!(
-                        "the limit of {} calls at once is reached",
-                        limits::CALLS
-                    ))
-                })
-        });
+        let (AccessLayer { caller, activity }, path) = (&self.rules, request.uri().path());
+        let permit =
+            check(*caller, path).and_then(|needed| Ok((needed, activity.call(path == CAMPAIGN)?)));
         let (needed, permit) = match permit {
             Ok(admitted) => admitted,
             Err(status) => return Box::pin(std::future::ready(Ok(status.into_http()))),

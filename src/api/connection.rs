@@ -7,74 +7,147 @@ use std::{
     task::{Context, Poll},
 };
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
+use tonic::Status;
 
-use crate::listener::{Stream, Ticket};
+use super::memory::{Memory, Pressure};
+use crate::{
+    limits,
+    listener::{Stream, Ticket},
+};
+
+/// After reading this much, a connection lets the others and its own calls have their turn.
+const TURN: usize = 4096;
+
+/// What the connections of one listener share. HTTP/2's own limit on calls would make further
+/// ones wait in silence.
+#[derive(Debug)]
+pub struct Allowance {
+    calls: Arc<Semaphore>,
+    campaigns: Arc<Semaphore>,
+    stalls: Arc<Semaphore>,
+    memory: Memory,
+}
+
+impl Allowance {
+    pub fn new(memory: usize) -> Self {
+        let [calls, campaigns, stalls] =
+            [limits::CALLS, limits::CAMPAIGNS, limits::STALLED_CONNECTIONS]
+                .map(|limit| Arc::new(Semaphore::new(limit)));
+        Self { calls, campaigns, stalls, memory: Memory::new(memory) }
+    }
+}
 
 #[derive(Debug)]
 struct Calls {
     ticket: Ticket,
     open: usize,
+    campaigns: usize,
     ever: bool,
 }
 
-/// Protects a connection from eviction while it has a call under way.
+/// One connection's calls. They protect it from eviction, and a campaign from every limit.
 #[derive(Debug)]
-pub struct Activity(Mutex<Calls>);
+pub struct Activity {
+    allowance: Arc<Allowance>,
+    calls: Mutex<Calls>,
+}
 
 /// One call, until it is dropped.
 #[derive(Debug)]
-pub struct Call(Arc<Activity>);
+pub struct Call {
+    activity: Arc<Activity>,
+    is_campaign: bool,
+    _permit: OwnedSemaphorePermit,
+}
 
 impl Activity {
-    pub fn new(ticket: Ticket) -> Self {
-        Self(Mutex::new(Calls { ticket, open: 0, ever: false }))
+    pub fn new(ticket: Ticket, allowance: Arc<Allowance>) -> Self {
+        Self { allowance, calls: Mutex::new(Calls { ticket, open: 0, campaigns: 0, ever: false }) }
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
-        self.0.lock().expect("nothing panics under this lock")
+        self.calls.lock().expect("nothing panics under this lock")
     }
 
     pub fn has_called(&self) -> bool {
         self.calls().ever
     }
 
-    pub fn call(self: &Arc<Self>) -> Call {
+    fn is_campaigning(&self) -> bool {
+        self.calls().campaigns > 0
+    }
+
+    pub fn call(self: &Arc<Self>, is_campaign: bool) -> Result<Call, Status> {
+        let Allowance { calls, campaigns, memory, .. } = &*self.allowance;
+        let reached = |limit: usize, what: &str| {
+            Status::resource_exhausted(format!("the limit of {limit} {what} is reached"))
+        };
+        let permit = if is_campaign {
+            campaigns
+                .clone()
+                .try_acquire_owned()
+                .map_err(|_| reached(limits::CAMPAIGNS, "campaigns at once"))
+        } else if memory.pressure() > Pressure::Low {
+            Err(reached(memory.limit / limits::MEBIBYTE, "MiB of memory"))
+        } else {
+            calls.clone().try_acquire_owned().map_err(|_| reached(limits::CALLS, "calls at once"))
+        }?;
         let mut calls = self.calls();
         (calls.open, calls.ever) = (calls.open + 1, true);
+        calls.campaigns += usize::from(is_campaign);
         if calls.open == 1 {
             calls.ticket.keep(true);
         }
-        Call(self.clone())
+        Ok(Call { activity: self.clone(), is_campaign, _permit: permit })
     }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        let mut calls = self.0.calls();
+        let mut calls = self.activity.calls();
         calls.open -= 1;
+        calls.campaigns -= usize::from(self.is_campaign);
         if calls.open == 0 {
             calls.ticket.keep(false);
         }
     }
 }
 
-/// Reads nothing while a write is blocked. HTTP/2 would go on taking requests from a client that
-/// reads no answers, and queue those without end.
+/// Reads nothing while a write is blocked: HTTP/2 would go on taking requests from a client that
+/// reads no answers, and queue those without end. Fails when the listener has no room left.
 pub struct Paced {
     stream: Stream,
-    blocked: bool,
+    activity: Arc<Activity>,
+    /// Set while a write is blocked. A campaign needs no permit.
+    stall: Option<Option<OwnedSemaphorePermit>>,
+    read_this_turn: usize,
 }
 
 impl Paced {
-    pub fn new(stream: Stream) -> Self {
-        Self { stream, blocked: false }
+    pub fn new(stream: Stream, activity: Arc<Activity>) -> Self {
+        Self { stream, activity, stall: None, read_this_turn: 0 }
     }
 
-    fn note<T>(&mut self, context: &Context<'_>, outcome: Poll<T>) -> Poll<T> {
-        if std::mem::replace(&mut self.blocked, outcome.is_pending()) && !self.blocked {
-            // One task both reads and writes, and its last read registered no waker.
-            context.waker().wake_by_ref();
+    fn note<T>(
+        &mut self,
+        context: &Context<'_>,
+        outcome: Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        if outcome.is_ready() {
+            if self.stall.take().is_some() {
+                // One task both reads and writes, and its last read registered no waker.
+                context.waker().wake_by_ref();
+            }
+        } else if self.stall.is_none() {
+            let permit = self.activity.allowance.stalls.clone().try_acquire_owned().ok();
+            if permit.is_none() && !self.activity.is_campaigning() {
+                return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+            }
+            self.stall = Some(permit);
         }
         outcome
     }
@@ -86,11 +159,23 @@ impl AsyncRead for Paced {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.blocked {
-            Poll::Pending
-        } else {
-            Pin::new(&mut self.stream).poll_read(context, buffer)
+        if self.stall.is_some() {
+            return Poll::Pending;
         }
+        if self.read_this_turn >= TURN {
+            self.read_this_turn = 0;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        let outcome = Pin::new(&mut self.stream).poll_read(context, buffer);
+        let read = buffer.filled().len() - before;
+        self.read_this_turn = if outcome.is_ready() { self.read_this_turn + read } else { 0 };
+        let is_full = || self.activity.allowance.memory.pressure() == Pressure::Critical;
+        if read > 0 && is_full() && !self.activity.is_campaigning() {
+            return Poll::Ready(Err(io::ErrorKind::OutOfMemory.into()));
+        }
+        outcome
     }
 }
 
@@ -105,8 +190,7 @@ impl AsyncWrite for Paced {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let outcome = Pin::new(&mut self.stream).poll_flush(context);
-        self.note(context, outcome)
+        Pin::new(&mut self.stream).poll_flush(context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

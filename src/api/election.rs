@@ -7,7 +7,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::{access::Caller, messages};
+use super::{access::Caller, members::Members, messages};
 use crate::{
     limits,
     node::{Handle, ReelectError},
@@ -30,13 +30,19 @@ pub fn shutting_down() -> Status {
 
 pub struct Service {
     node: Handle,
+    members: Members,
     watcher_slots: Arc<Semaphore>,
     watchers: Gauge,
 }
 
 impl Service {
     pub fn new(node: Handle, watchers: Gauge) -> Self {
-        Self { node, watcher_slots: Arc::new(Semaphore::new(limits::WATCHERS)), watchers }
+        Self {
+            node,
+            members: Members::default(),
+            watcher_slots: Arc::new(Semaphore::new(limits::WATCHERS)),
+            watchers,
+        }
     }
 }
 
@@ -121,6 +127,11 @@ impl ElectionService for Service {
                 limits::NAME
             )));
         }
+        if name.is_empty() && !successor.is_empty() {
+            return Err(Status::invalid_argument(
+                "successor is blank; give a node's name or id, or leave it empty to let any node lead",
+            ));
+        }
         if if_epoch < 0 {
             return Err(Status::invalid_argument(
                 "if_epoch must be an epoch, or 0 for whichever leads",
@@ -155,8 +166,8 @@ impl ElectionService for Service {
         request: Request<Streaming<CampaignRequest>>,
     ) -> Reply<Self::CampaignStream> {
         let heartbeats = request.into_inner().map_while(|request| {
-            let CampaignRequest { sequence, stopped_epoch } = request.ok()?;
-            Some(Heartbeat { sequence, stopped_epoch })
+            let CampaignRequest { sequence, stopped_epoch, enforces_drain } = request.ok()?;
+            Some(Heartbeat { sequence, stopped_epoch, enforces_drain })
         });
         let answers = self.node.campaign(heartbeats).map(|answer| {
             answer.map(messages::answer).map_err(|error| {
@@ -185,7 +196,6 @@ impl ElectionService for Service {
     }
 
     async fn list_members(&self, _: Request<ListMembersRequest>) -> Reply<ListMembersResponse> {
-        let members = self.node.roster().members.iter().map(messages::member).collect();
-        Ok(Response::new(ListMembersResponse { members }))
+        Ok(self.members.answer(&self.node.roster().members))
     }
 }

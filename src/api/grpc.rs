@@ -1,14 +1,14 @@
 //! A gRPC listener. It runs tonic's services on hyper directly, since each connection needs its
 //! own TLS credentials, caller and deadline.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use hyper::server::conn::http2;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tonic::service::Routes;
 use tower::ServiceBuilder;
@@ -16,8 +16,8 @@ use tower::ServiceBuilder;
 use super::{
     Metrics,
     access::{AccessLayer, Caller, Privilege},
-    connection::{Activity, Paced},
-    election, health,
+    connection::{Activity, Allowance, Paced},
+    election, health, members,
     metrics::CountLayer,
 };
 use crate::{
@@ -27,6 +27,9 @@ use crate::{
     proto::{DESCRIPTORS, election_service_server::ElectionServiceServer},
     tls::Tls,
 };
+
+/// How long a client has to acknowledge a GOAWAY.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 /// Who can reach a listener.
 #[derive(Clone, Debug)]
@@ -38,7 +41,7 @@ pub enum Exposure {
 struct Server {
     routes: Routes,
     exposure: Exposure,
-    calls: Arc<Semaphore>,
+    allowance: Arc<Allowance>,
     metrics: Arc<Metrics>,
     stop: CancellationToken,
 }
@@ -72,66 +75,89 @@ pub async fn serve(
     metrics: Arc<Metrics>,
     stop: CancellationToken,
 ) {
-    let (routes, calls) =
-        (routes(node.relayed(), &metrics), Arc::new(Semaphore::new(limits::CALLS)));
-    let server = Arc::new(Server { routes, exposure, calls, metrics, stop });
+    let allowance = Arc::new(Allowance::new(match exposure {
+        Exposure::Local => limits::LOCAL_MEMORY,
+        Exposure::Public(_) => limits::PUBLIC_MEMORY,
+    }));
+    let routes = routes(node.relayed(), &metrics);
+    let server = Arc::new(Server { routes, exposure, allowance, metrics, stop });
     let connections = TaskTracker::new();
     while let Some(accepted) = server.stop.run_until_cancelled(listener.accept()).await {
-        connections.spawn(connection(server.clone(), accepted));
+        let server = server.clone();
+        connections.spawn(async move { connection(&server, accepted).await });
     }
     drop(listener);
     connections.close();
     connections.wait().await;
 }
 
-async fn connection(server: Arc<Server>, Accepted { stream, from, ticket }: Accepted) {
-    let (evicted, activity) = (ticket.evicted(), Arc::new(Activity::new(ticket)));
-    let session = async {
-        let (stream, privilege) = match &server.exposure {
-            Exposure::Local => (stream, Privilege::Local),
-            Exposure::Public(None) => (stream, Privilege::Reader),
-            Exposure::Public(Some(tls)) => match Box::pin(tls.accept_anyone(stream)).await.ok()? {
-                (stream, true) => (stream, Privilege::Member),
-                (stream, false) => (stream, Privilege::Reader),
-            },
-        };
-        let caller = Caller { privilege, address: from };
-        let service = ServiceBuilder::new()
-            .layer(CountLayer(server.metrics.clone()))
-            .layer(AccessLayer { caller, calls: server.calls.clone(), activity: activity.clone() })
-            .service(server.routes.clone());
-        let mut connection = Box::pin(
-            http2::Builder::new(TokioExecutor::new())
-                .timer(TokioTimer::new())
-                .keep_alive_interval(limits::CLIENT_SILENCE)
-                .keep_alive_timeout(limits::CLIENT_SILENCE)
-                // Above the limit on calls, so that a caller gets a refusal before it has to wait.
-                .max_concurrent_streams(limits::CALLS as u32 + 100)
-                .max_header_list_size(limits::REQUEST as u32)
-                // So that a watcher that does not read costs little, and skips to the newest state.
-                .max_send_buf_size(1024)
-                .initial_stream_window_size(65_535)
-                .initial_connection_window_size(128 * 1024)
-                .auto_date_header(false)
-                .serve_connection(
-                    TokioIo::new(Paced::new(stream)),
-                    TowerToHyperService::new(service),
-                ),
-        );
-        if server.stop.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
-            connection.await.ok();
+async fn connection(server: &Server, Accepted { stream, from, ticket }: Accepted) -> Option<()> {
+    let (evicted, first_call_by) = (ticket.evicted(), Instant::now() + limits::HANDSHAKE_TIME);
+    let activity = Arc::new(Activity::new(ticket, server.allowance.clone()));
+    let stream = Box::new(Paced::new(stream, activity.clone()));
+    let (stream, privilege) = match &server.exposure {
+        Exposure::Local => (stream as _, Privilege::Local),
+        Exposure::Public(None) => (stream as _, Privilege::Reader),
+        Exposure::Public(Some(tls)) => {
+            let handshake = Box::pin(timeout_at(first_call_by, tls.accept_anyone(stream)));
+            let (stream, is_member) = evicted.run_until_cancelled(handshake).await?.ok()?.ok()?;
+            (stream, if is_member { Privilege::Member } else { Privilege::Reader })
         }
-        Some(())
     };
-    let unwanted = async {
-        evicted.run_until_cancelled(tokio::time::sleep(limits::HANDSHAKE_TIME)).await;
+    let service = ServiceBuilder::new()
+        .layer(CountLayer(server.metrics.clone()))
+        .layer(AccessLayer {
+            caller: Caller { privilege, address: from },
+            activity: activity.clone(),
+        })
+        .map_response(members::fill_in)
+        .service(server.routes.clone());
+    let service = TowerToHyperService::new(service);
+    let mut connection = Box::pin(settings().serve_connection(TokioIo::new(stream), service));
+    let unused = async {
+        sleep_until(first_call_by).await;
         if activity.has_called() {
-            evicted.cancelled().await;
+            std::future::pending().await
         }
     };
     tokio::select! {
-        _ = session => {}
-        () = unwanted => {}
+        _ = connection.as_mut() => return None,
+        () = server.stop.cancelled() => {}
+        () = evicted.cancelled() => {}
+        () = unused => {}
     }
+    // A GOAWAY tells the client to connect again, where a bare close would fail its next call.
+    connection.as_mut().graceful_shutdown();
+    let farewell = async {
+        // A call may have crossed it.
+        if timeout(FAREWELL, connection.as_mut()).await.is_err() && activity.has_called() {
+            connection.as_mut().await.ok();
+        }
+    };
+    tokio::select! {
+        biased;
+        () = farewell => None,
+        () = evicted.cancelled() => None,
+    }
+}
+
+fn settings() -> http2::Builder<TokioExecutor> {
+    let mut settings = http2::Builder::new(TokioExecutor::new());
+    settings
+        .timer(TokioTimer::new())
+        .keep_alive_interval(limits::CLIENT_SILENCE)
+        .keep_alive_timeout(limits::CLIENT_SILENCE)
+        // Above the limit on calls, so that a caller gets a refusal before it has to wait.
+        .max_concurrent_streams(limits::CALLS as u32 + 1_000)
+        // Past either of these the connection would end, and any campaign on it. Calls that time
+        // out during a short stall would be enough, and `Paced` already bounds what they cost.
+        .max_pending_accept_reset_streams(usize::MAX)
+        .max_local_error_reset_streams(None)
+        .max_header_list_size(limits::REQUEST as u32)
+        // So that a watcher that does not read costs little, and skips to the newest state.
+        .max_send_buf_size(1024)
+        .initial_stream_window_size(65_535)
+        .initial_connection_window_size(128 * 1024)
+        .auto_date_header(false);
+    settings
 }

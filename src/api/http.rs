@@ -64,6 +64,8 @@ pub async fn serve(
         let connection = http1::Builder::new()
             .timer(TokioTimer::new())
             .header_read_timeout(IDLE)
+            // netcat closes its sending side, and then waits for the answer.
+            .half_close(true)
             .max_buf_size(limits::REQUEST)
             .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         // No connection is ever kept: a probe must get in however many others idle.

@@ -66,5 +66,6 @@ pub fn answer(answer: Answer) -> proto::CampaignResponse {
         valid_for: duration(answer.valid_for),
         stop_requested: answer.stop_requested,
         heartbeat_interval: duration(answer.heartbeat_interval),
+        drain_timeout: duration(answer.drain_timeout),
     }
 }

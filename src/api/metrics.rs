@@ -96,9 +96,14 @@ impl Metrics {
         ] {
             registry.register(name, help, ConstGauge::new(value));
         }
+        registry.register(
+            "epoch_ahead_seconds",
+            "How far the highest epoch is ahead of this node's wall clock, or 0",
+            ConstGauge::new(state.epoch_lead().as_secs_f64()),
+        );
         let own = state.leader.filter(|leader| leader.is_self);
         let headroom =
-            own.map_or(0.0, |own| own.until.since(Time::from(clock::monotonic())).as_secs_f64());
+            own.map_or(0.0, |own| own.until.since(Time::from(clock::steady())).as_secs_f64());
         registry.register(
             "lease_headroom_seconds",
             "Time left on this node's lease, or 0",

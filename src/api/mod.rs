@@ -6,6 +6,8 @@ mod election;
 mod grpc;
 mod health;
 mod http;
+mod members;
+mod memory;
 mod messages;
 mod metrics;
 

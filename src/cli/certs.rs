@@ -43,7 +43,12 @@ fn about(path: &Path) -> impl Fn(io::Error) -> Failure {
 pub(super) fn write(options: &Options) -> Result<ExitCode, Failure> {
     tls::server_name(&options.election).map_err(Failure::Usage)?;
     let lifetime = Duration::from_secs(options.days * 24 * 3600);
-    let failed = |error| Failure::Failed(format!("cannot sign with that CA: {error}"));
+    let failed = |error| {
+        Failure::Failed(format!(
+            "cannot sign with that CA: {error}; ca.key must be an unencrypted PKCS #8 key, as `openssl pkey` writes, \
+         of ECDSA on P-256 or P-384, Ed25519, or RSA of 2,048 to 4,096 bits"
+        ))
+    };
     let read = |path: PathBuf| text::read_file(&path).map_err(about(&path));
     let authority = match &options.ca {
         Some(directory) => Pair {

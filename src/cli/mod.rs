@@ -3,10 +3,15 @@
 mod certs;
 mod demo;
 mod query;
+#[cfg(target_os = "linux")]
 mod run;
 mod serve;
 
-use std::{io, path::PathBuf, process::ExitCode};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
 
 use clap::{Args, Parser};
 
@@ -28,6 +33,7 @@ enum Command {
     #[command(flatten)]
     Query(query::Query),
     /// Run a program only while this node leads
+    #[cfg(target_os = "linux")]
     Run(run::Options),
     /// Write a CA and a member's certificate
     Certs(certs::Options),
@@ -36,7 +42,8 @@ enum Command {
 
     /// The parent of the program of `run`
     #[command(hide = true)]
-    Keeper(run::KeeperOptions),
+    #[cfg(target_os = "linux")]
+    Keeper(run::keeper::Options),
 }
 
 /// Why a command ended badly. Each has its exit code.
@@ -106,10 +113,12 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
     match command {
         Command::Serve(flags) => serve::serve(flags),
         Command::Query(query) => block_on(query.ask())?,
+        #[cfg(target_os = "linux")]
         Command::Run(options) => block_on(run::run(options))?,
         Command::Certs(options) => certs::write(&options),
         Command::Demo(options) => block_on(demo::show(options))?,
-        Command::Keeper(options) => Ok(block_on(run::keep(options))??),
+        #[cfg(target_os = "linux")]
+        Command::Keeper(options) => Ok(run::keeper::keep(&options)?),
     }
 }
 
@@ -127,7 +136,8 @@ pub fn main() -> ExitCode {
             Failure::Unreachable(_) => 4,
         };
         let lines: Vec<_> = failure.to_string().lines().map(text::printable).collect();
-        eprintln!("electd: {}", lines.join("\n"));
+        // With nowhere to say it, the exit code still does.
+        writeln!(io::stderr(), "electd: {}", lines.join("\n")).ok();
         code.into()
     })
 }

@@ -9,13 +9,15 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Streaming};
 
-use super::{Client, Error, Guard, PATIENCE, guard::Term};
+use super::{Client, Error, Guard, PATIENCE, StopCause, guard::Term};
 use crate::{
     clock,
     proto::{CampaignRequest, CampaignResponse},
 };
 
 const RETRY: Duration = Duration::from_millis(100);
+/// The most that a node allows. One that does not say its setting ends the drain by itself.
+const LONGEST_DRAIN: Duration = Duration::from_secs(24 * 3600);
 
 type Waiter = oneshot::Sender<Result<Guard, Error>>;
 
@@ -49,9 +51,21 @@ impl Client {
     /// # }
     /// ```
     pub fn campaign(&self) -> Campaign {
+        self.start_campaign(false)
+    }
+
+    /// A campaign that lets go only when its guard is dropped, for an owner that ends the work in
+    /// time where it can, and knows when it could not.
+    pub(crate) fn campaign_until_stopped(&self) -> Campaign {
+        self.start_campaign(true)
+    }
+
+    fn start_campaign(&self, enforces_drain: bool) -> Campaign {
         let (sender, waiters) = mpsc::unbounded_channel();
+        // Answers that other calls leave unread would use up a shared connection's window.
+        let client = self.on_new_connection();
         let campaigner =
-            Campaigner { client: self.clone(), waiter: None, held: None, offered: 0, spent: 0 };
+            Campaigner { client, enforces_drain, waiter: None, held: None, offered: 0, spent: 0 };
         Campaign { waiters: sender, task: tokio::spawn(campaigner.run(waiters)) }
     }
 }
@@ -82,6 +96,7 @@ impl Campaign {
 
 struct Campaigner {
     client: Client,
+    enforces_drain: bool,
     waiter: Option<Waiter>,
     held: Option<(i64, watch::Sender<Term>)>,
     /// The last epoch that was granted, whether or not anyone took it.
@@ -93,6 +108,7 @@ struct Campaigner {
 /// One call's heartbeats.
 struct Heartbeats {
     requests: mpsc::UnboundedSender<CampaignRequest>,
+    enforces_drain: bool,
     sequence: u64,
     /// When each heartbeat that may yet be answered was sent, up to `sequence`.
     sent: VecDeque<Duration>,
@@ -102,8 +118,9 @@ struct Heartbeats {
 impl Heartbeats {
     fn send(&mut self, stopped_epoch: i64) {
         self.sequence += 1;
-        self.sent.push_back(clock::monotonic());
-        self.requests.send(CampaignRequest { sequence: self.sequence, stopped_epoch }).ok();
+        self.sent.push_back(clock::uptime());
+        let Self { sequence, enforces_drain, .. } = *self;
+        self.requests.send(CampaignRequest { sequence, stopped_epoch, enforces_drain }).ok();
     }
 
     fn next_due(&self) -> Duration {
@@ -132,7 +149,7 @@ impl Campaigner {
             let outcome = self.call(&mut waiters, &mut warned).await;
             // No grant can follow on another call, so the work must wind up.
             if let Some((_, term)) = &self.held {
-                term.send_modify(|term| term.stop_requested = true);
+                term.send_modify(|term| term.request_stop(StopCause::NodeGone));
             }
             match outcome {
                 Ok(()) => return,
@@ -161,7 +178,7 @@ impl Campaigner {
             let ends = term.borrow().ends;
             tokio::select! {
                 () = term.closed() => {}
-                () = clock::sleep_until(ends) => {}
+                () = clock::sleep_until(ends), if !self.enforces_drain => {}
             }
             (self.spent, self.held) = (*epoch, None);
         }
@@ -174,8 +191,13 @@ impl Campaigner {
         warned: &mut bool,
     ) -> Result<(), Error> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let mut heartbeats =
-            Heartbeats { requests, sequence: 0, sent: VecDeque::new(), interval: RETRY };
+        let mut heartbeats = Heartbeats {
+            requests,
+            enforces_drain: self.enforces_drain,
+            sequence: 0,
+            sent: VecDeque::new(),
+            interval: RETRY,
+        };
         let client = self.client.clone();
         let mut raw = client.raw();
         let opened = client.within(PATIENCE, raw.campaign(UnboundedReceiverStream::new(outgoing)));
@@ -215,14 +237,25 @@ impl Campaigner {
         heartbeats.interval = duration(answer.heartbeat_interval).unwrap_or(RETRY);
         let Some(sent) = heartbeats.sent_at(answer.sequence) else { return };
         let ends = sent.saturating_add(duration(answer.valid_for).unwrap_or_default());
-        let granted =
-            Term { ends, margin: heartbeats.interval, stop_requested: answer.stop_requested };
+        let granted = Term {
+            ends,
+            margin: heartbeats.interval,
+            drain_timeout: duration(answer.drain_timeout)
+                .unwrap_or(LONGEST_DRAIN)
+                .min(LONGEST_DRAIN),
+            drain_ends: Duration::MAX,
+            stop: None,
+        };
         self.offered = if answer.epoch == 0 { self.offered } else { answer.epoch };
         match &self.held {
             Some((epoch, term)) => term.send_modify(|term| {
-                term.stop_requested |= answer.stop_requested || answer.epoch != *epoch;
+                if answer.epoch != *epoch {
+                    term.request_stop(StopCause::NoGrants);
+                } else if answer.stop_requested {
+                    term.request_stop(StopCause::Handover);
+                }
                 // A guard that anyone may have seen invalid never becomes valid again.
-                if answer.epoch == *epoch && clock::monotonic() < term.deadline() {
+                if answer.epoch == *epoch && clock::uptime() < term.deadline() {
                     term.ends = term.ends.max(ends);
                     // Grants shrink when a voter with a shorter lease joins.
                     term.margin = term.margin.min(granted.margin);
@@ -234,7 +267,7 @@ impl Campaigner {
                 heartbeats.send(self.spent);
             }
             // Too short to start on; the next heartbeat's will be longer.
-            None if clock::monotonic() >= granted.warning() => {}
+            None if clock::uptime() >= granted.warning() => {}
             None => {
                 let (sender, term) = watch::channel(granted);
                 let guard = Ok(Guard { epoch: answer.epoch, term });

@@ -7,24 +7,45 @@ use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 
 use crate::clock;
 
-/// A grant, on the machine's monotonic clock.
+/// Why the work should wind up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopCause {
+    /// A handover is waiting.
+    Handover,
+    /// The call to the node has ended.
+    NodeGone,
+    /// The node is silent, or no longer leads.
+    NoGrants,
+}
+
+/// A grant, on [`clock::uptime`].
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Term {
     /// When the sidecar may let another application start.
     pub ends: Duration,
     /// One heartbeat interval: the time that is set aside for stopping.
     pub margin: Duration,
-    pub stop_requested: bool,
+    pub drain_timeout: Duration,
+    /// Set by a handover. The last grant may reach further, since none is ever taken back.
+    pub drain_ends: Duration,
+    pub stop: Option<StopCause>,
 }
 
 impl Term {
     pub fn deadline(&self) -> Duration {
-        self.ends.saturating_sub(self.margin)
+        self.ends.saturating_sub(self.margin).min(self.drain_ends)
     }
 
     /// Grants have stopped coming if this is reached, so there is still time to stop in good order.
     pub fn warning(&self) -> Duration {
-        if self.stop_requested { Duration::ZERO } else { self.ends.saturating_sub(self.margin * 3) }
+        if self.stop.is_some() { Duration::ZERO } else { self.ends.saturating_sub(self.margin * 3) }
+    }
+
+    pub fn request_stop(&mut self, cause: StopCause) {
+        self.stop.get_or_insert(cause);
+        if cause == StopCause::Handover {
+            self.drain_ends = self.drain_ends.min(clock::uptime() + self.drain_timeout);
+        }
     }
 }
 
@@ -46,7 +67,7 @@ impl Guard {
     pub fn is_valid(&self) -> bool {
         // The clock is read under the lock under which grants are extended.
         let term = self.term.borrow();
-        clock::monotonic() < term.deadline()
+        clock::uptime() < term.deadline()
     }
 
     /// Resolves when the work should wind up: a handover is waiting, or grants have stopped coming.
@@ -54,7 +75,22 @@ impl Guard {
         self.reach(Term::warning).await;
     }
 
-    /// Resolves when the work must stop at once, one heartbeat interval before the grant ends.
+    /// Why [`Self::stop_requested`] has resolved.
+    pub fn stop_cause(&self) -> StopCause {
+        self.term.borrow().stop.unwrap_or(StopCause::NoGrants)
+    }
+
+    /// How long the work may take to wind up for a handover.
+    pub fn drain_timeout(&self) -> Duration {
+        self.term.borrow().drain_timeout
+    }
+
+    pub(crate) fn has_drained(&self) -> bool {
+        clock::uptime() >= self.term.borrow().drain_ends
+    }
+
+    /// Resolves when the work must stop at once: one heartbeat interval before the grant ends, or
+    /// when a handover has waited for [`Self::drain_timeout`].
     pub async fn lost(&self) {
         self.reach(Term::deadline).await;
     }
@@ -72,9 +108,9 @@ impl Guard {
         .await
     }
 
-    /// The instant of [`Self::lost`], and again each time that a grant extends it.
-    pub(crate) fn deadlines(&self) -> impl Stream<Item = Duration> + use<> {
-        WatchStream::new(self.term.clone()).map(|term| term.deadline())
+    /// The instant of [`Self::lost`] with the margin after it, and again each time that it moves.
+    pub(crate) fn deadlines(&self) -> impl Stream<Item = (Duration, Duration)> + use<> {
+        WatchStream::new(self.term.clone()).map(|term| (term.deadline(), term.margin))
     }
 
     async fn reach(&self, instant: fn(&Term) -> Duration) {
@@ -82,7 +118,7 @@ impl Guard {
         loop {
             let at = {
                 let term = terms.borrow_and_update();
-                if clock::monotonic() >= instant(&term) {
+                if clock::uptime() >= instant(&term) {
                     return;
                 }
                 instant(&term)

@@ -25,7 +25,7 @@ use tonic::{
 };
 
 pub use campaign::Campaign;
-pub use guard::Guard;
+pub use guard::{Guard, StopCause};
 pub use watch::Update;
 
 use crate::{
@@ -43,7 +43,7 @@ const PATIENCE: Duration = Duration::from_secs(3);
 /// Why a call failed.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The endpoint or the TLS files are wrong.
+    /// The endpoint, the TLS files or an argument is wrong.
     #[error("{0}")]
     Setup(String),
     /// No node answered.
@@ -79,6 +79,7 @@ pub struct TlsOptions {
 #[derive(Clone, Debug)]
 pub struct Client {
     endpoint: Arc<str>,
+    route: Arc<(Endpoint, Option<TlsOptions>)>,
     channel: Channel,
 }
 
@@ -147,22 +148,34 @@ impl Client {
             if Address::unix_path(&endpoint).is_some() { "localhost:0" } else { &endpoint };
         let settings = Endpoint::from_shared(format!("http://{authority}")).map_err(|_| wrong())?;
         settings.uri().port().ok_or_else(wrong)?;
-        let target = endpoint.clone();
+        // The pings replace a connection whose far end has vanished.
+        let settings = (settings.connect_timeout(PATIENCE))
+            .http2_keep_alive_interval(PATIENCE)
+            .keep_alive_timeout(PATIENCE);
+        Ok(Self::connect_lazily(endpoint, Arc::new((settings, tls))))
+    }
+
+    fn on_new_connection(&self) -> Self {
+        Self::connect_lazily(self.endpoint.clone(), self.route.clone())
+    }
+
+    fn connect_lazily(endpoint: Arc<str>, route: Arc<(Endpoint, Option<TlsOptions>)>) -> Self {
+        let (target, tls) = (endpoint.clone(), route.1.clone());
         let connector = tower::service_fn(move |_| {
             let (target, tls) = (target.clone(), tls.clone());
             async move { connect(&target, tls).await }
         });
-        // The pings replace a connection whose far end has vanished.
-        let channel = (settings.connect_timeout(PATIENCE))
-            .http2_keep_alive_interval(PATIENCE)
-            .keep_alive_timeout(PATIENCE)
-            .connect_with_connector_lazy(connector);
-        Ok(Self { endpoint, channel })
+        Self { channel: route.0.connect_with_connector_lazy(connector), endpoint, route }
     }
 
     /// The generated client, on this connection.
     pub fn raw(&self) -> ElectionServiceClient<Channel> {
         ElectionServiceClient::new(self.channel.clone())
+    }
+
+    /// This connection, for other generated clients such as the health service's.
+    pub fn channel(&self) -> Channel {
+        self.channel.clone()
     }
 
     fn unreachable(&self, cause: String) -> Error {
@@ -172,7 +185,7 @@ impl Client {
     fn error(&self, status: Status) -> Error {
         // Only a status that was made on this side has a cause.
         match std::error::Error::source(&status) {
-            Some(cause) => self.unreachable(text::root_cause(cause)),
+            Some(cause) => self.unreachable(tls::explain(cause)),
             None => {
                 Error::Refused { code: status.code(), message: text::printable(status.message()) }
             }
@@ -219,6 +232,13 @@ impl Client {
         successor: Option<&str>,
         if_epoch: Option<i64>,
     ) -> Result<State, Error> {
+        // On the wire these mean "anyone" and "whichever", and a caller who meant that gives `None`.
+        if successor.is_some_and(|name| name.trim().is_empty()) {
+            return Err(Error::Setup("the successor is empty; give a node's name or id, or leave it out to let any node lead".to_owned()));
+        }
+        if if_epoch == Some(0) {
+            return Err(Error::Setup("0 is not an epoch, so nothing was changed".to_owned()));
+        }
         let successor = successor.unwrap_or_default().to_owned();
         let request = ForceReelectionRequest { successor, if_epoch: if_epoch.unwrap_or(0) };
         let answer =

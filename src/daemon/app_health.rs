@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use http::Uri;
-use http_body_util::Empty;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use tokio::time::{MissedTickBehavior, timeout};
 
-use crate::{node::Handle, text::root_cause};
+use crate::{node::Handle, probe::Probe};
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -17,21 +13,15 @@ const FAILURES_TO_FALL: u32 = 3;
 /// So that an application that flaps does not keep winning.
 const PASSES_TO_RISE: u32 = 6;
 
-pub async fn check_for_ever(url: Uri, node: Handle) {
-    // A new connection each time, as the application's own clients would need.
-    let client = Client::builder(TokioExecutor::new())
-        .pool_max_idle_per_host(0)
-        .build_http::<Empty<Bytes>>();
+pub async fn check_for_ever(probe: Probe, node: Handle) {
     let mut interval = tokio::time::interval(INTERVAL);
     interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
     // An application that has yet to fall needs to pass only once.
     let (mut well, mut needed, mut streak, mut explained) = (false, 1, 0, false);
     loop {
         interval.tick().await;
-        let problem = match timeout(TIMEOUT, client.get(url.clone())).await {
-            Ok(Ok(response)) if (200..400).contains(&response.status().as_u16()) => None,
-            Ok(Ok(response)) => Some(format!("status {}", response.status())),
-            Ok(Err(error)) => Some(root_cause(&error)),
+        let problem = match timeout(TIMEOUT, probe.check()).await {
+            Ok(verdict) => verdict.err(),
             Err(_) => Some(format!("no answer within {TIMEOUT:?}")),
         };
         streak = if problem.is_none() == well { 0 } else { streak + 1 };

@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use prometheus_client::metrics::counter::Counter;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
@@ -25,7 +25,7 @@ use crate::{
     limits::Budget,
     listener::{Address, Bound, Listener},
     node::{Actor, Handle},
-    peer,
+    os, peer,
     protocol::{self, Stored},
     settings::{Mistakes, Settings},
     store::{Store, format::Owner},
@@ -46,15 +46,6 @@ pub struct Daemon {
     grpc: Bound,
     grpc_public: Option<Bound>,
     http: Option<Bound>,
-}
-
-/// Raises the soft limit on open files to the hard one, and returns it.
-fn descriptors() -> usize {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let raise = |current| setrlimit(Resource::Nofile, Rlimit { current, maximum });
-    // macOS starts at 256, and refuses its own unlimited hard limit.
-    raise(maximum).or_else(|_| raise(Some(10_240))).ok();
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |current| current as usize)
 }
 
 /// Runs `work` on this thread. A look-up that hangs does not keep it from returning.
@@ -94,8 +85,11 @@ impl Daemon {
         let grpc_public = bind("grpc_public", settings.grpc_public.as_ref());
         let http = bind("http", settings.http.as_ref());
 
-        let budget =
-            Budget::share(descriptors(), settings.voters.len(), settings.grpc_public.is_some());
+        let budget = Budget::share(
+            os::allow_many_files(),
+            settings.voters.len(),
+            settings.grpc_public.is_some(),
+        );
         let budget = mistakes.check("open files", budget);
         let tls = settings
             .tls
@@ -126,6 +120,7 @@ impl Daemon {
             voters: settings.voters.iter().map(|voter| Arc::new(voter.profile.clone())).collect(),
             lease: settings.lease,
             drain_timeout: settings.drain_timeout,
+            epoch_floor: settings.epoch_floor,
             candidacy: settings.candidate,
             zxid: settings.zxid,
             well: settings.app_health_url.is_none(),
@@ -207,7 +202,7 @@ impl Daemon {
             Public { node: node.clone(), metrics: metrics.clone(), budget, stop: stop.clone() };
         let public = on_thread("public", public.serve(self.grpc_public, exposure, self.http))?;
 
-        let listener = Listener::new(self.grpc, budget.grpc, budget.grpc, metrics.dropped("grpc"))?;
+        let listener = api_listener(self.grpc, budget.grpc, metrics.dropped("grpc"))?;
         let local = tokio::spawn(api::serve_grpc(
             listener,
             Exposure::Local,
@@ -238,6 +233,10 @@ impl Daemon {
     }
 }
 
+fn api_listener(bound: Bound, limit: usize, dropped: Counter) -> io::Result<Listener> {
+    Listener::new(bound.with_small_buffers()?, limit, limit, dropped)
+}
+
 /// Runs `work` on a new thread with a runtime of its own.
 fn on_thread(
     name: &str,
@@ -265,16 +264,11 @@ impl Public {
     ) -> io::Result<()> {
         let Self { node, metrics, budget, stop } = self;
         if let Some(bound) = http {
-            let listener = Listener::new(bound, budget.http, budget.http, metrics.dropped("http"))?;
+            let listener = api_listener(bound, budget.http, metrics.dropped("http"))?;
             tokio::spawn(api::serve_http(listener, node.clone(), metrics.clone(), stop.clone()));
         }
         if let Some(bound) = grpc {
-            let listener = Listener::new(
-                bound,
-                budget.grpc_public,
-                budget.grpc_public,
-                metrics.dropped("grpc_public"),
-            )?;
+            let listener = api_listener(bound, budget.grpc_public, metrics.dropped("grpc_public"))?;
             api::serve_grpc(listener, exposure, node, metrics, stop.clone()).await;
         }
         stop.cancelled().await;

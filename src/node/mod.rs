@@ -20,7 +20,7 @@ use crate::{
 };
 
 fn time() -> Time {
-    clock::monotonic().into()
+    clock::steady().into()
 }
 
 fn now() -> Now {

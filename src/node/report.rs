@@ -9,11 +9,13 @@ use prometheus_client::metrics::{
 };
 
 use super::Snapshot;
-use crate::protocol::{Cause, Event, Leader, NodeId, Time};
+use crate::protocol::{Cause, Epoch, Event, Leader, NodeId, Time};
 
 /// Each kind of refusal of each peer is logged once in this time, and only so many in all.
 const QUIET: Duration = Duration::from_secs(60);
 const MOST_REFUSALS: usize = 32;
+/// Epochs that are further ahead of the wall clock would fall if the state files were lost.
+const FAR_AHEAD: Duration = Duration::from_secs(60);
 
 /// What the actor counts. A clone shares the values.
 #[derive(Clone, Debug)]
@@ -38,6 +40,8 @@ pub(super) struct Reporter {
     last: Option<Leader>,
     leaderless_since: Option<Time>,
     explained: bool,
+    /// The highest epoch that was compared with the clock, and whether it was far ahead.
+    compared: (Epoch, bool),
     logged_refusals: HashSet<(Option<NodeId>, Cause)>,
     quiet_until: Time,
 }
@@ -58,6 +62,7 @@ impl Reporter {
             last: None,
             leaderless_since: Some(now),
             explained: false,
+            compared: (0, false),
             logged_refusals: HashSet::new(),
             quiet_until: now,
         }
@@ -75,6 +80,14 @@ impl Reporter {
             Event::Refused(peer, cause, reason) => {
                 self.refused(now, Some(peer), peer, cause, &reason)
             }
+            Event::ClockOutvoted(ahead) => tracing::warn!(
+                ahead_seconds = ahead / 1000,
+                "this node's wall clock disagrees with the other voters', so epochs follow theirs"
+            ),
+            Event::SlowDisk => tracing::warn!(
+                "the disk takes over half a lease to flush the state file, which holds up elections; \
+                 use a faster one for data_dir, or a longer lease"
+            ),
         }
     }
 
@@ -96,7 +109,23 @@ impl Reporter {
         }
     }
 
+    fn compare_with_clock(&mut self, snapshot: &Snapshot) {
+        let (epoch, lead) = (snapshot.highest_epoch, snapshot.epoch_lead());
+        let (_, was_ahead) = std::mem::replace(&mut self.compared, (epoch, lead > FAR_AHEAD));
+        if lead > FAR_AHEAD && !was_ahead {
+            tracing::warn!(
+                epoch,
+                ahead_seconds = lead.as_secs(),
+                "epochs are far ahead of this node's wall clock; if the clock is right, \
+                 set epoch_floor above the latest epoch before deleting any state file"
+            );
+        }
+    }
+
     pub fn state(&mut self, now: Time, snapshot: &Snapshot, lease: Duration) {
+        if snapshot.highest_epoch != self.compared.0 {
+            self.compare_with_clock(snapshot);
+        }
         let Some(leader) = &snapshot.leader else {
             if self.leaderless_since.is_none()
                 && self.last.as_ref().is_some_and(|last| last.is_self)

@@ -1,8 +1,11 @@
 //! The published state, which readers take without waiting for the actor.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use crate::protocol::{Election, Epoch, Leader, Member, Notification, Time};
+use crate::{
+    clock,
+    protocol::{Election, Epoch, Leader, Member, Notification, Time},
+};
 
 /// A node's view of the election.
 #[derive(Clone, Debug)]
@@ -12,6 +15,8 @@ pub struct Snapshot {
     /// Why there is no leader.
     pub reason: String,
     pub beside_zookeeper: bool,
+    /// The highest epoch that this node has accepted or seen lead.
+    pub highest_epoch: Epoch,
     pub revision: u64,
 }
 
@@ -20,7 +25,14 @@ impl Snapshot {
         let leader = election.leader();
         let reason = if leader.is_some() { String::new() } else { election.reason() };
         let beside_zookeeper = election.is_beside_zookeeper();
-        Self { leader, vote: election.vote(), reason, beside_zookeeper, revision: 1 }
+        Self {
+            leader,
+            vote: election.vote(),
+            reason,
+            beside_zookeeper,
+            highest_epoch: election.accepted(),
+            revision: 1,
+        }
     }
 
     pub fn is_leader(&self) -> bool {
@@ -29,6 +41,11 @@ impl Snapshot {
 
     pub fn epoch(&self) -> Option<Epoch> {
         self.leader.as_ref().map(|leader| leader.epoch)
+    }
+
+    /// How far epochs are ahead of this node's wall clock.
+    pub fn epoch_lead(&self) -> Duration {
+        Duration::from_millis(self.highest_epoch.saturating_sub(clock::wall()).max(0) as u64)
     }
 
     /// Drops the leader if its time is up, and returns it. Every reader does this to its own copy,

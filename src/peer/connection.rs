@@ -32,7 +32,7 @@ pub(super) const LINGER: Duration = Duration::from_millis(200);
 fn io_failure(error: io::Error) -> Failure {
     match error.kind() {
         _ if tls::is_refusal(&error) => {
-            Failure::refused(Cause::Tls, format!("TLS: {}", root_cause(&error)))
+            Failure::refused(Cause::Tls, format!("TLS: {}", tls::explain(&error)))
         }
         io::ErrorKind::UnexpectedEof => Failure::lost("connection closed"),
         _ => Failure::lost(root_cause(&error)),

@@ -99,8 +99,9 @@ impl Target {
 
 async fn look_up(endpoints: &[Endpoint], resolved: &watch::Sender<Resolved>) {
     let (mut addresses, mut error) = (Vec::new(), None);
-    for Endpoint { host, port } in endpoints {
-        match lookup_host((host.as_str(), *port)).await {
+    for endpoint in endpoints {
+        let host = endpoint.dialled_host();
+        match lookup_host((host, endpoint.port)).await {
             Ok(found) => addresses.extend(found.take(ADDRESSES)),
             Err(_) => error = Some(format!("cannot resolve {host}")),
         }

@@ -22,6 +22,25 @@ impl Endpoint {
         self.host == "localhost" || self.ip().is_some_and(|ip| ip.to_canonical().is_loopback())
     }
 
+    /// ZooKeeper's way for a server to name itself.
+    pub fn is_wildcard(&self) -> bool {
+        self.ip().is_some_and(|ip| ip.is_unspecified())
+    }
+
+    /// Whether it means another machine to whoever reads it on another machine.
+    pub fn is_this_machine(&self) -> bool {
+        self.is_loopback() || self.is_wildcard()
+    }
+
+    /// The host to connect to.
+    pub fn dialled_host(&self) -> &str {
+        match self.ip() {
+            Some(IpAddr::V4(_)) if self.is_wildcard() => "127.0.0.1",
+            Some(IpAddr::V6(_)) if self.is_wildcard() => "::1",
+            _ => &self.host,
+        }
+    }
+
     /// The first label of a name that DNS has to resolve: `web-0` of `web-0.web.ns.svc`.
     pub fn label(&self) -> Option<&str> {
         self.host.split('.').next().filter(|_| self.ip().is_none() && !self.is_loopback())

@@ -4,8 +4,8 @@ use core::{net::IpAddr, time::Duration};
 use std::collections::BTreeMap;
 
 use super::{
-    Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, NodeId, Notification, Time,
-    io::Outputs, links::Link,
+    Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, NodeId, Notification, Now,
+    Time, io::Outputs, links::Link,
 };
 
 /// A connection that has not yet shown whether it is electd's or ZooKeeper's.
@@ -27,7 +27,7 @@ pub(super) struct Admission {
 impl Admission {
     pub fn open(
         &mut self,
-        now: Time,
+        now: Now,
         config: &Config,
         connection: Connection,
         address: IpAddr,
@@ -36,11 +36,12 @@ impl Admission {
         // A ZooKeeper server with a smaller id only wants to be called back, and hangs up.
         let greeted = connection.dialled || connection.peer > config.me.id;
         if greeted {
-            greet(config, connection, outputs);
+            greet(now, config, connection, outputs);
             outputs.send(connection, Message::Vote(Notification::poll(config.me.id)));
         }
         let patience = if config.zookeeper { ZOOKEEPER_PATIENCE } else { config.lease };
-        self.pending.insert(connection, Pending { address, expires: now + patience, greeted });
+        self.pending
+            .insert(connection, Pending { address, expires: now.monotonic + patience, greeted });
     }
 
     pub fn take(&mut self, connection: Connection) -> Option<Pending> {
@@ -61,7 +62,7 @@ impl Admission {
     }
 }
 
-pub(super) fn greet(config: &Config, connection: Connection, outputs: &mut Outputs) {
+pub(super) fn greet(now: Now, config: &Config, connection: Connection, outputs: &mut Outputs) {
     let hello = Hello {
         election: config.election.clone(),
         voters: config.voter_ids().collect(),
@@ -70,6 +71,7 @@ pub(super) fn greet(config: &Config, connection: Connection, outputs: &mut Outpu
         incarnation: config.incarnation,
         lease: config.lease,
         serial: connection.serial,
+        wall: Some(now.wall),
     };
     outputs.send(connection, Message::Hello(Box::new(hello)));
 }

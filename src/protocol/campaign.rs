@@ -14,6 +14,8 @@ pub struct Heartbeat {
     pub sequence: u64,
     /// All work under this epoch has stopped; 0 for none.
     pub stopped_epoch: Epoch,
+    /// The application itself ends its work when a drain is over, so grants go on until it has.
+    pub enforces_drain: bool,
 }
 
 /// What the application is told.
@@ -29,6 +31,8 @@ pub struct Answer {
     pub stop_requested: bool,
     /// How often to send heartbeats.
     pub heartbeat_interval: Duration,
+    /// How long it may take to stop.
+    pub drain_timeout: Duration,
 }
 
 /// Why a campaign's stream is ended.
@@ -56,6 +60,7 @@ struct Stream {
     sequence: u64,
     /// When the last heartbeat arrived, or the stream opened.
     heard: Time,
+    enforces_drain: bool,
     answered: Option<Answer>,
 }
 
@@ -72,13 +77,21 @@ struct Granted {
 pub(super) struct Offer {
     pub epoch: Epoch,
     pub until: Time,
-    pub stop_requested: bool,
+    /// Set while a handover is waiting.
+    pub drain_until: Option<Time>,
     pub shortest_lease: Duration,
+}
+
+/// The most that an application may count on a clock that NTP slows. chrony does so by up to a
+/// twelfth by default, and Linux allows a little over a tenth.
+fn on_slewed_clock(duration: Duration) -> Duration {
+    duration - duration / 9
 }
 
 #[derive(Debug)]
 pub(super) struct Campaign {
     lease: Duration,
+    drain_timeout: Duration,
     stream: Option<Stream>,
     granted: Option<Granted>,
     /// The last epoch that the application stopped, or let lapse. It is never granted again.
@@ -86,8 +99,8 @@ pub(super) struct Campaign {
 }
 
 impl Campaign {
-    pub fn new(lease: Duration) -> Self {
-        Self { lease, stream: None, granted: None, spent: None }
+    pub fn new(lease: Duration, drain_timeout: Duration) -> Self {
+        Self { lease, drain_timeout, stream: None, granted: None, spent: None }
     }
 
     pub fn open(&mut self, now: Time, id: StreamId, outputs: &mut Outputs) {
@@ -97,7 +110,8 @@ impl Campaign {
             }
             outputs.push(Output::EndCampaign(stream.id, CampaignError::Replaced));
         }
-        self.stream = Some(Stream { id, sequence: 0, heard: now, answered: None });
+        self.stream =
+            Some(Stream { id, sequence: 0, heard: now, enforces_drain: false, answered: None });
     }
 
     /// A grant outlives its stream: a cancelled call looks the same, and the work may go on.
@@ -113,6 +127,7 @@ impl Campaign {
         }
         stream.sequence = beat.sequence;
         stream.heard = now;
+        stream.enforces_drain = beat.enforces_drain;
         self.end_grant_if(|granted| granted.stream == id && granted.epoch == beat.stopped_epoch);
     }
 
@@ -147,7 +162,8 @@ impl Campaign {
         let heartbeat_interval = beat(offer.map_or(self.lease, |offer| offer.shortest_lease));
         // A drain that is shorter than the last grant cannot take that grant back.
         let promised = self.granted.map_or(now, |granted| granted.until);
-        let longest = stream.heard + self.lease;
+        let drained = offer.and_then(|offer| offer.drain_until).filter(|_| !stream.enforces_drain);
+        let longest = (stream.heard + self.lease).min(drained.unwrap_or(Time::NEVER));
         let offer = offer
             .map(|offer| Offer { until: offer.until.min(longest).max(promised), ..offer })
             .filter(|offer| now < offer.until && self.spent != Some(offer.epoch))
@@ -155,9 +171,11 @@ impl Campaign {
         let answer = Answer {
             sequence: stream.sequence,
             epoch: offer.map_or(0, |offer| offer.epoch),
-            valid_for: offer.map_or(Duration::ZERO, |offer| offer.until.since(stream.heard)),
-            stop_requested: offer.is_some_and(|offer| offer.stop_requested),
+            valid_for: offer
+                .map_or(Duration::ZERO, |offer| on_slewed_clock(offer.until.since(stream.heard))),
+            stop_requested: offer.is_some_and(|offer| offer.drain_until.is_some()),
             heartbeat_interval,
+            drain_timeout: self.drain_timeout,
         };
         if stream
             .answered

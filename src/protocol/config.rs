@@ -3,7 +3,7 @@
 use core::{ops::RangeInclusive, time::Duration};
 use std::sync::Arc;
 
-use super::{NodeId, Profile};
+use super::{Epoch, NodeId, Profile};
 
 /// Below this, a beat nears the timers' resolution. Above it, a lost leader is an outage.
 pub const LEASE_RANGE: RangeInclusive<Duration> =
@@ -11,6 +11,9 @@ pub const LEASE_RANGE: RangeInclusive<Duration> =
 
 /// Every voter links to every other, so the list stays short.
 pub const MAX_VOTERS: usize = 15;
+
+/// Below what peers believe whatever their clocks say, with room to count on from it.
+pub const MAX_EPOCH_FLOOR: Epoch = 2_000_000_000_000_000;
 
 /// When a node may win.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +41,8 @@ pub struct Config {
     pub lease: Duration,
     /// How long a campaigning application may take to stop.
     pub drain_timeout: Duration,
+    /// A voter grants no new epoch at or below this.
+    pub epoch_floor: Epoch,
     /// When this node may win.
     pub candidacy: Candidacy,
     /// The application's progress at the start.

@@ -2,14 +2,18 @@
 
 use core::{cmp::Reverse, time::Duration};
 
-use super::{Claim, Epoch, Grant, Now, Refusal, Tenure, Time, time::beat};
+use super::{
+    Claim, Disk, Epoch, Grant, Now, Refusal, Tenure, Time,
+    floor::{self, Floor},
+    time::beat,
+};
 
 /// What a voter keeps on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
     /// No promise is longer than this.
     pub lease: Duration,
-    /// No new leadership is granted at or below this epoch.
+    /// No new leadership is granted at or below this epoch. 0 while the voter does not know it.
     pub accepted: Epoch,
     /// The last epoch known to have led.
     pub established: Epoch,
@@ -45,6 +49,7 @@ pub(super) struct Grantor {
     /// When the start-up wait ends, while it lasts.
     wait: Option<Time>,
     accepted: Epoch,
+    floor: Floor,
     /// The one tenure that may be granted `accepted` again.
     holder: Option<Tenure>,
     established: Epoch,
@@ -56,6 +61,9 @@ pub(super) struct Grantor {
     exact: bool,
     writing: Option<Stored>,
     write_at: Option<Time>,
+    /// When the write under way will have been slow.
+    slow_at: Option<Time>,
+    slow: bool,
 }
 
 /// A promise may outlast the lease by the clocks' 1%; the rest lets the wall clock pass the
@@ -65,13 +73,20 @@ fn wait_for(lease: Duration) -> Duration {
 }
 
 impl Grantor {
-    pub fn new(now: Time, lease: Duration, stored: Option<Stored>) -> Self {
+    pub fn new(now: Time, lease: Duration, epoch_floor: Epoch, stored: Option<Stored>) -> Self {
         let longest = stored.map_or(lease, |stored| stored.lease.max(lease));
         Self {
             lease,
             started: now,
             wait: Some(now + wait_for(longest)),
-            accepted: stored.map_or(0, |stored| stored.accepted),
+            accepted: stored
+                .map_or(0, |stored| stored.accepted.max(stored.established))
+                .max(epoch_floor),
+            floor: if stored.is_some_and(|stored| stored.accepted > 0) {
+                Floor::Wanted
+            } else {
+                Floor::Needed
+            },
             holder: None,
             established: stored.map_or(0, |stored| stored.established),
             promise: None,
@@ -80,6 +95,8 @@ impl Grantor {
             exact: true,
             writing: None,
             write_at: None,
+            slow_at: None,
+            slow: false,
         }
     }
 
@@ -95,12 +112,48 @@ impl Grantor {
         !self.is_waiting() && self.durable.is_some()
     }
 
-    /// Whether the last write failed.
-    pub fn is_failing(&self) -> bool {
-        !self.exact
+    pub fn disk(&self) -> Disk {
+        match (self.exact, self.slow) {
+            (false, _) => Disk::Failing,
+            (true, true) => Disk::Slow,
+            (true, false) => Disk::Well,
+        }
     }
 
-    /// Without a state file, a peer's setting is the best guess at what this voter once promised.
+    /// Grants no new epoch at or below `epoch` from now on. Returns whether that is news.
+    pub fn raise(&mut self, epoch: Epoch) -> bool {
+        let is_higher = epoch > self.accepted;
+        if is_higher {
+            self.accepted = epoch;
+            self.holder = None;
+        }
+        is_higher
+    }
+
+    /// Raises the accepted epoch to the clocks, once the start-up wait is over and a majority's are
+    /// known. A voter that needs a floor makes do with fewer when a claim asks. Returns the floor.
+    pub fn set_floor(
+        &mut self,
+        now: Now,
+        others: impl Iterator<Item = i64>,
+        majority: usize,
+    ) -> Option<Epoch> {
+        if self.is_waiting() || self.floor == Floor::Set {
+            return None;
+        }
+        let others: Vec<_> = others.collect();
+        let asked =
+            self.floor == Floor::Needed && self.waiting.iter().any(|w| !w.claim.established);
+        if others.len() + 1 < majority && !asked {
+            return None;
+        }
+        let floor = floor::agreed(now.floor(), &others, self.lease);
+        self.floor = Floor::Set;
+        self.raise(floor);
+        Some(floor)
+    }
+
+    /// Without a state file, another voter's setting is the best guess at what this voter once promised.
     pub fn note_peer_lease(&mut self, lease: Duration) {
         if let (Some(wait), None) = (&mut self.wait, self.durable) {
             *wait = (*wait).max(self.started + wait_for(lease));
@@ -112,6 +165,9 @@ impl Grantor {
     pub fn note_other_list(&mut self, now: Time, lease: Duration) {
         if self.is_waiting() || self.established == 0 {
             self.wait = self.wait.max(Some(now + wait_for(lease.max(self.lease))));
+            if self.floor == Floor::Set {
+                self.floor = Floor::Wanted;
+            }
         }
     }
 
@@ -141,11 +197,8 @@ impl Grantor {
     pub fn expire(&mut self, now: Now) {
         self.promise.take_if(|promise| now.monotonic >= promise.until);
         self.waiting.retain(|waiting| now.monotonic < waiting.expires);
-        if self.wait.take_if(|until| now.monotonic >= *until).is_some() {
-            // Keeps epochs rising when state files were lost.
-            self.accepted = self.accepted.max(now.floor());
-            self.holder = None;
-        }
+        self.wait.take_if(|until| now.monotonic >= *until);
+        self.slow |= self.slow_at.take_if(|at| now.monotonic >= *at).is_some();
     }
 
     /// Answers one waiting claim, if any can be answered now.
@@ -204,7 +257,7 @@ impl Grantor {
         });
         Stored {
             lease: self.lease,
-            accepted: self.accepted,
+            accepted: if self.floor == Floor::Needed { 0 } else { self.accepted },
             established: self.established,
             pending: promised.or(next),
         }
@@ -229,6 +282,7 @@ impl Grantor {
         }
         self.write_at = None;
         self.writing = Some(wanted);
+        self.slow_at = Some(now + self.lease / 2);
         if let Some(durable) = &mut self.durable {
             durable.lease = durable.lease.min(wanted.lease);
             durable.pending.take_if(|pending| Some(*pending) != wanted.pending);
@@ -239,6 +293,7 @@ impl Grantor {
     pub fn written(&mut self, succeeded: bool) {
         if let Some(stored) = self.writing.take() {
             self.exact = succeeded;
+            self.slow = self.slow_at.take().is_none();
             if succeeded {
                 self.durable = Some(stored);
             }
@@ -251,6 +306,10 @@ impl Grantor {
 
     pub fn deadline(&self) -> Time {
         let promise = self.promise.map(|promise| promise.until);
-        [self.wait, promise, self.write_at].into_iter().flatten().min().unwrap_or(Time::NEVER)
+        [self.wait, promise, self.write_at, self.slow_at]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Time::NEVER)
     }
 }

@@ -152,6 +152,10 @@ pub enum Event {
     Unlinked(Arc<Profile>, String),
     /// A connection was refused. Said for each attempt.
     Refused(NodeId, Cause, String),
+    /// This voter's wall clock is ahead of the others' by so many milliseconds, and was not used.
+    ClockOutvoted(i64),
+    /// Writes of the state file have come to take over half a lease.
+    SlowDisk,
 }
 
 /// The queue of outputs that every part of the state machine appends to.

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Config, Connection, Echo, Epoch, Hello, Message, NodeId, Notification, Ping, Profile, Rank,
-    Standing, Tenure, Time, admission::dial_serial, io::Outputs, time::beat,
+    Standing, Tenure, Time,
+    admission::dial_serial,
+    io::Outputs,
+    time::{as_floor, beat},
 };
 
 /// A leader that this node names until the given time.
@@ -36,6 +39,8 @@ pub(super) struct Link {
     pub round_trip: Option<Duration>,
     pub standing: Option<Standing>,
     pub accepted: Epoch,
+    /// The peer's wall clock, and when that reading arrived.
+    wall: Option<(i64, Time)>,
     /// The leader that the peer follows.
     pub leader: Option<Known>,
     pub vote: Option<Notification>,
@@ -55,6 +60,12 @@ impl Link {
         let standing = self.standing.filter(|standing| standing.obstacle.is_none())?;
         let rank = Rank { epoch: standing.epoch, zxid: standing.zxid, id: self.profile.id };
         (self.is_live() && !self.given_up).then_some(rank)
+    }
+
+    /// What the peer's wall clock shows by now, as a floor for epochs.
+    pub fn wall(&self, now: Time) -> Option<i64> {
+        let (wall, at) = self.wall?;
+        Some(as_floor(wall.saturating_add(now.since(at).as_millis() as i64)))
     }
 
     pub fn tenure(&self, epoch: Epoch) -> Tenure {
@@ -159,6 +170,7 @@ impl Links {
             round_trip: None,
             standing: None,
             accepted: 0,
+            wall: hello.wall.map(|wall| (wall, now)),
             leader: None,
             vote: None,
             told: None,
@@ -232,6 +244,7 @@ impl Links {
         link.heard = Some((ping.stamp, now));
         link.standing = Some(ping.standing);
         link.accepted = ping.accepted;
+        link.wall = ping.wall.map(|wall| (wall, now));
         link.given_up = false;
         link.leader = None;
         if let Some(Echo { stamp, held }) = ping.echo.filter(|echo| echo.stamp <= now) {
@@ -272,6 +285,11 @@ impl Links {
             due = due.min(link.due());
         }
         self.due = due;
+    }
+
+    /// Has the next [`Self::ping`] reach every link.
+    pub fn announce_again(&mut self) {
+        self.announced = None;
     }
 
     /// Where this voter reaches the others.

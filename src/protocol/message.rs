@@ -115,6 +115,31 @@ pub struct Hello {
     pub lease: Duration,
     /// The sender's number for this connection.
     pub serial: u64,
+    /// The sender's wall clock, if its release tells it.
+    pub wall: Option<i64>,
+}
+
+/// How a voter's writes of its state file fare.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Disk {
+    /// They take well under a lease. Also a guest's, which makes none.
+    #[default]
+    Well,
+    /// The last one took over half a lease, or is taking that long.
+    Slow,
+    /// The last one failed.
+    Failing,
+}
+
+impl Disk {
+    /// What is wrong, to follow the node's name.
+    pub(super) fn complaint(self) -> Option<&'static str> {
+        match self {
+            Self::Well => None,
+            Self::Slow => Some("has a disk that takes over half a lease to flush its state file"),
+            Self::Failing => Some("cannot write its state file"),
+        }
+    }
 }
 
 /// Why a node may not win.
@@ -155,6 +180,8 @@ pub struct Standing {
     pub obstacle: Option<Obstacle>,
     /// Whether it is a voter that is past its start-up wait.
     pub granting: bool,
+    /// A bad one delays new epochs.
+    pub disk: Disk,
 }
 
 /// The last ping that the sender received.
@@ -192,6 +219,8 @@ pub struct Ping {
     pub leader: Option<Sighting>,
     /// Where the sender reaches other voters.
     pub addresses: Arc<[(NodeId, IpAddr)]>,
+    /// The sender's wall clock, if its release tells it.
+    pub wall: Option<i64>,
 }
 
 /// Asks a voter for a lease, or for its renewal.

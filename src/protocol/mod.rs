@@ -11,6 +11,7 @@ mod config;
 mod dialer;
 mod election;
 mod fle;
+mod floor;
 mod grantor;
 mod io;
 mod links;
@@ -19,14 +20,14 @@ mod time;
 mod zookeeper;
 
 pub use campaign::{Answer, CampaignError, Heartbeat, StreamId};
-pub use config::{Candidacy, Config, LEASE_RANGE, MAX_VOTERS};
+pub use config::{Candidacy, Config, LEASE_RANGE, MAX_EPOCH_FLOOR, MAX_VOTERS};
 pub use dialer::HINT_LIFE;
 pub use election::{Election, Leader, Member};
 pub use grantor::Stored;
 pub use io::{Cause, Connection, Event, Failure, Input, Output};
 pub use message::{
-    Claim, Decline, Declined, Echo, Epoch, Grant, Hello, Message, NodeId, Notification, Obstacle,
-    Ping, Profile, Rank, Refusal, Release, ServerState, Sighting, Standing, StepDown, Successor,
-    Tenure,
+    Claim, Decline, Declined, Disk, Echo, Epoch, Grant, Hello, Message, NodeId, Notification,
+    Obstacle, Ping, Profile, Rank, Refusal, Release, ServerState, Sighting, Standing, StepDown,
+    Successor, Tenure,
 };
 pub use time::{Now, Time};

@@ -45,19 +45,24 @@ pub(super) fn beat(lease: Duration) -> Duration {
     lease / 10
 }
 
+/// Epochs stay exact as JSON numbers whatever a wall clock says.
+pub(super) fn as_floor(wall: i64) -> i64 {
+    wall.clamp(0, 1 << 50)
+}
+
 /// A reading of both clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// Never goes back, and runs on through freezes and suspends.
+    /// Never goes back, runs on through freezes and suspends, and is not slewed.
     pub monotonic: Time,
     /// Milliseconds since 1970. May step in either direction.
     pub wall: i64,
 }
 
 impl Now {
-    /// The wall clock as a floor for epochs, which stay exact as JSON numbers whatever it says.
+    /// The wall clock as a floor for epochs.
     pub(super) fn floor(self) -> i64 {
-        self.wall.clamp(0, 1 << 50)
+        as_floor(self.wall)
     }
 
     /// The largest epoch or round to believe. A fixed limit would leave nothing to count up to

@@ -8,7 +8,6 @@ mod zoo_cfg;
 
 use std::{fmt, path::PathBuf, time::Duration};
 
-use http::Uri;
 use tracing::Level;
 
 pub use reference::{SETTINGS, Setting};
@@ -19,7 +18,8 @@ pub use voters::Voter;
 use crate::{
     kubernetes::Label,
     listener::{Address, Bound},
-    protocol::{Candidacy, LEASE_RANGE, Profile},
+    probe::Probe,
+    protocol::{Candidacy, Epoch, LEASE_RANGE, Profile},
     text::printable,
     tls,
 };
@@ -79,9 +79,10 @@ pub struct Settings {
     /// The lease setting.
     pub lease: Duration,
     pub(crate) drain_timeout: Duration,
+    pub(crate) epoch_floor: Epoch,
     pub(crate) candidate: Candidacy,
     pub(crate) zxid: i64,
-    pub(crate) app_health_url: Option<Uri>,
+    pub(crate) app_health_url: Option<Probe>,
     pub(crate) leader_label: Option<Label>,
     pub(crate) tls: Option<tls::Files>,
     pub(crate) logging: Logging,
@@ -98,8 +99,12 @@ impl Settings {
 
         let election = values.get("election", values::name);
         let zookeeper = values.has("zoo_cfg");
-        let voters = voter_list(values);
+        let mut voters = voter_list(values);
         let me = identity(values, voters.as_deref(), zookeeper);
+        // The server that this node stands beside is its application.
+        for beside in voters.iter_mut().flatten().filter(|voter| voter.is_beside) {
+            beside.profile.address = me.as_ref().map(|me| me.address.clone()).unwrap_or_default();
+        }
         let own = voters
             .iter()
             .flatten()
@@ -126,9 +131,10 @@ impl Settings {
         let longest_drain = Duration::from_secs(24 * 3600);
         let drain_timeout = values
             .get("drain_timeout", |text| values::duration(text, Duration::ZERO..=longest_drain));
+        let epoch_floor = values.get("epoch_floor", values::epoch_floor).unwrap_or(0);
         let candidate = candidacy(values, zookeeper);
         let zxid = values.get("zxid", values::number);
-        let app_health_url = values.get("app_health_url", values::http_url);
+        let app_health_url = values.get("app_health_url", |text| Ok(text.parse()?));
         let leader_label = values.get("leader_label", str::parse);
         let logging = logging(values);
 
@@ -158,6 +164,7 @@ impl Settings {
                 http,
                 lease: lease?,
                 drain_timeout: drain_timeout?,
+                epoch_floor,
                 candidate: candidate?,
                 zxid: zxid?,
                 app_health_url,
@@ -247,7 +254,7 @@ fn security(
         return Some(tls::Files { cert: cert?, key: key?, ca: ca? });
     }
     let endpoints = voters.into_iter().flatten().flat_map(|voter| &voter.endpoints);
-    let dialled = endpoints.filter(|endpoint| !endpoint.is_loopback()).map(ToString::to_string);
+    let dialled = endpoints.filter(|endpoint| !endpoint.is_this_machine()).map(ToString::to_string);
     let mut exposed =
         dialled.chain(listen.filter(|address| !address.is_local()).map(ToString::to_string));
     if let (Some(address), Some(false)) = (exposed.next(), allow_plaintext) {

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, path::Path};
 
 use config::{File, FileFormat, Source, Value, ValueKind};
+use yaml_rust2::{Event, parser::Parser};
 
 use super::{Mistakes, SETTINGS};
-use crate::text;
+use crate::{limits, text};
 
 const PREFIX: &str = "ELECTD_";
 
@@ -81,6 +82,9 @@ fn read(path: &Path) -> Result<BTreeMap<String, Value>, String> {
         _ => return Err("the name must end in .toml, .yaml or .yml".to_owned()),
     };
     let content = text::read_file(path).map_err(|error| text::root_cause(&error))?;
+    if format == FileFormat::Yaml {
+        check_size(&content)?;
+    }
     let table = File::from_str(&content, format).collect().map_err(|error| {
         // The parser draws the line and points into it.
         let message = error.to_string();
@@ -91,4 +95,39 @@ fn read(path: &Path) -> Result<BTreeMap<String, Value>, String> {
         lines.collect::<Vec<_>>().join(": ")
     })?;
     Ok(table.into_iter().collect())
+}
+
+/// The YAML loader recurses for each level and copies for each alias, so a small file could use up
+/// the stack or the memory. Its parser does neither.
+fn check_size(yaml: &str) -> Result<(), String> {
+    const DEPTH: usize = 8;
+    let mut parser = Parser::new_from_str(yaml);
+    // The bytes so far with every alias written out, and the share of each anchor in them.
+    let (mut size, mut anchors, mut open) = (0, BTreeMap::new(), Vec::new());
+    loop {
+        let (event, place) = parser.next_token().map_err(|error| error.to_string())?;
+        let before = size;
+        size += size_of::<Value>();
+        match event {
+            Event::StreamEnd => return Ok(()),
+            Event::Alias(anchor) => size += anchors.get(&anchor).unwrap_or(&0),
+            Event::Scalar(text, _, anchor, _) => {
+                size += text.len();
+                anchors.insert(anchor, size - before);
+            }
+            Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _) => {
+                open.push((anchor, before));
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                anchors.extend(open.pop().map(|(anchor, start)| (anchor, size - start)));
+            }
+            _ => {}
+        }
+        let problem = match () {
+            () if open.len() > DEPTH => format!("is nested more than {DEPTH} deep"),
+            () if size > limits::FILE => "holds too much once its aliases are written out".into(),
+            () => continue,
+        };
+        return Err(format!("line {}: {problem}; a setting is one value, or a list", place.line()));
+    }
 }

@@ -3,10 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use config::{Value, ValueKind};
-use http::Uri;
 
 use super::{Mistakes, SETTINGS};
-use crate::{limits, listener::Address, text};
+use crate::{limits, listener::Address, protocol::MAX_EPOCH_FLOOR, text};
 
 /// The merged settings, and what has been found wrong with them so far.
 pub(super) struct Values {
@@ -109,10 +108,9 @@ pub fn address_or_off(text: &str) -> Result<Option<Address>, String> {
     if boolean(text) == Ok(false) && text != "0" { Ok(None) } else { text.parse().map(Some) }
 }
 
-pub fn http_url(text: &str) -> Result<Uri, String> {
-    let url = text
-        .parse::<Uri>()
-        .ok()
-        .filter(|url| url.scheme_str() == Some("http") && url.host().is_some());
-    url.ok_or(format!("\"{text}\" is not an http:// URL, such as http://127.0.0.1:8080/healthz"))
+pub fn epoch_floor(text: &str) -> Result<i64, String> {
+    match number(text)? {
+        floor @ ..=MAX_EPOCH_FLOOR => Ok(floor),
+        _ => Err(format!("{text} is above the limit of {MAX_EPOCH_FLOOR}")),
+    }
 }

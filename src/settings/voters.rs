@@ -16,13 +16,15 @@ pub struct Voter {
     /// Named after its host, until it introduces itself.
     pub profile: Profile,
     pub(crate) endpoints: Vec<Endpoint>,
+    /// It is the ZooKeeper server whose `zoo.cfg` this node shares, and which has no address in it.
+    pub(super) is_beside: bool,
 }
 
 impl Voter {
     /// `endpoints` is not empty.
     pub(super) fn new(id: NodeId, endpoints: Vec<Endpoint>, address: String) -> Self {
         let name = endpoints[0].label().map_or_else(|| endpoints[0].to_string(), str::to_owned);
-        Self { profile: Profile { id, name, address }, endpoints }
+        Self { profile: Profile { id, name, address }, endpoints, is_beside: false }
     }
 }
 
@@ -41,11 +43,13 @@ pub(super) fn parse(value: &Value) -> Result<Vec<Voter>, String> {
         for entry in text.split([',', '\n']).map(str::trim).filter(|entry| !entry.is_empty()) {
             let (id, endpoint) =
                 entry.split_once('=').ok_or(format!("\"{entry}\" is not id=host:port"))?;
-            voters.push(Voter::new(
-                values::id(id.trim())?,
-                vec![endpoint.trim().parse()?],
-                String::new(),
-            ));
+            let (id, endpoint): (_, Endpoint) = (values::id(id.trim())?, endpoint.trim().parse()?);
+            if endpoint.is_wildcard() {
+                return Err(format!(
+                    "{endpoint} cannot be dialled; give the address at which others reach that voter"
+                ));
+            }
+            voters.push(Voter::new(id, vec![endpoint], String::new()));
         }
     }
     checked(voters)
@@ -59,11 +63,6 @@ pub(super) fn checked(mut voters: Vec<Voter>) -> Result<Vec<Voter>, String> {
     }
     let mut seen = BTreeSet::new();
     for endpoint in voters.iter().flat_map(|voter| &voter.endpoints) {
-        if endpoint.ip().is_some_and(|ip| ip.is_unspecified()) {
-            return Err(format!(
-                "{endpoint} cannot be dialled; give the address at which others reach that voter"
-            ));
-        }
         if !seen.insert(endpoint.to_string()) {
             return Err(format!("duplicate address {endpoint}"));
         }

@@ -1,10 +1,7 @@
 //! The server list of a ZooKeeper configuration. Nothing else in it is used, and `myid` never is:
 //! a sidecar that shares the folder would impersonate the live server.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use java_properties::{LineContent, PropertiesIter};
 
@@ -12,7 +9,18 @@ use super::{
     values,
     voters::{self, Voter},
 };
-use crate::{peer::Endpoint, text::root_cause};
+use crate::{
+    peer::Endpoint,
+    text::{self, root_cause},
+};
+
+/// With any of these on, the servers would hang up on this node without a word.
+const SECURED: [(&str, &str); 4] = [
+    ("sslquorum", "ZooKeeper's quorum TLS"),
+    ("quorum.auth.enablesasl", "SASL"),
+    ("quorum.auth.learnerrequiresasl", "SASL"),
+    ("quorum.auth.serverrequiresasl", "SASL"),
+];
 
 /// The participants. Observers have no vote, and are left out.
 pub(super) fn read(path: &Path) -> Result<Vec<Voter>, String> {
@@ -28,7 +36,24 @@ pub(super) fn read(path: &Path) -> Result<Vec<Voter>, String> {
         // ZooKeeper takes a relative path from where it was started, which is not known here.
         servers.read(&path.with_file_name("").join(dynamic))?;
     }
+    forget_local_addresses(&mut servers.voters);
     voters::checked(servers.voters).map_err(|error| format!("{}: {error}", path.display()))
+}
+
+/// The file is written from one server's point of view. An address of "this machine" is good to
+/// dial from its sidecar, but not to hand out, unless the whole ensemble is on loopback.
+fn forget_local_addresses(voters: &mut [Voter]) {
+    let on_loopback = voters.iter().all(|voter| voter.endpoints[0].is_loopback());
+    let local = voters.iter().filter(|voter| voter.endpoints[0].is_this_machine()).count();
+    for voter in voters.iter_mut().filter(|_| !on_loopback) {
+        if voter.profile.address.parse().is_ok_and(|client: Endpoint| client.is_this_machine()) {
+            voter.profile.address.clear();
+        }
+        if voter.endpoints[0].is_this_machine() {
+            voter.profile.name = format!("server-{}", voter.profile.id);
+            voter.is_beside = local == 1 && voter.profile.address.is_empty();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -41,7 +66,8 @@ struct Servers {
 impl Servers {
     fn read(&mut self, path: &Path) -> Result<(), String> {
         let file = path.display();
-        let bytes = fs::read(path).map_err(|error| format!("{file}: {}", root_cause(&error)))?;
+        let bytes =
+            text::read_bytes(path).map_err(|error| format!("{file}: {}", root_cause(&error)))?;
         for line in PropertiesIter::new(&bytes[..]) {
             let line = line.map_err(|error| format!("{file}: {error}"))?;
             if let LineContent::KVPair(key, value) = line.content() {
@@ -55,6 +81,13 @@ impl Servers {
 
     fn take(&mut self, key: &str, value: &str) -> Result<(), String> {
         let key = key.trim().to_lowercase();
+        if let Some((_, what)) = SECURED.iter().find(|(secured, _)| *secured == key)
+            && value.eq_ignore_ascii_case("true")
+        {
+            return Err(format!(
+                "the servers want {what} on their election port, which electd does not speak"
+            ));
+        }
         match key.split_once('.') {
             Some(("group" | "weight", _)) => {
                 return Err("groups and weights are not supported; electd counts a plain majority"
@@ -105,9 +138,12 @@ fn server(id: i64, line: &str) -> Result<Option<Voter>, String> {
             } else {
                 format!("0.0.0.0:{client}").parse()?
             };
-            let wildcard = given.ip().is_some_and(|ip| ip.is_unspecified());
-            if wildcard { Endpoint { port: given.port, ..endpoints[0].clone() } } else { given }
-                .to_string()
+            if given.is_wildcard() {
+                Endpoint { port: given.port, ..endpoints[0].clone() }
+            } else {
+                given
+            }
+            .to_string()
         }
     };
     Ok(Some(Voter::new(id, endpoints, client)))

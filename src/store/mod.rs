@@ -21,8 +21,8 @@ use crate::{
     text::root_cause,
 };
 
-const REMOVE: &str = "to start afresh, delete it, which is safe if the lease is not also made shorter \
-                      and the wall clocks are right";
+const REMOVE: &str = "to start afresh, delete it, keep the lease no shorter than it was, and set \
+                      epoch_floor to the latest epoch, which `electd status` shows on another node";
 
 /// Why a voter does not start on a data directory. The state file is left as it was.
 #[derive(Debug, thiserror::Error)]
@@ -172,7 +172,9 @@ fn check(bytes: &[u8], owner: &Owner) -> Result<Stored, String> {
         let (theirs, ours) = (found.voters, &owner.voters);
         Err(format!(
             "was written for the voters {theirs:?}, not {ours:?}; correct `voters`, or, to change the list, \
-             stop every node first, then delete every voter's state file"
+             stop every node first, then delete every voter's state file, and set epoch_floor to the \
+             highest epoch in any of them; this one's is {}",
+            stored.accepted.max(stored.established)
         ))
     } else if found.id != owner.id {
         Err(format!(

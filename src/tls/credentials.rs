@@ -15,6 +15,7 @@ use rustls::{
 };
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
+use super::explain::{KEYS, explain};
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,9 @@ fn about<E: fmt::Display>(path: &Path) -> impl Fn(E) -> String {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    text::read_file(path).map_err(|error| about(path)(text::root_cause(&error)))
+    // PEM is ASCII, whatever the comments around it are.
+    let bytes = text::read_bytes(path).map_err(|error| about(path)(text::root_cause(&error)))?;
+    Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', ""))
 }
 
 impl Files {
@@ -48,8 +51,9 @@ impl Files {
 /// When certificates expire, in seconds since 1970.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Expiry {
+    /// Of the first to expire among the node's own and its intermediate ones.
     pub member: i64,
-    /// Of the CA that lasts longest.
+    /// Of the trusted CA that they lead to.
     pub ca: i64,
 }
 
@@ -80,18 +84,29 @@ fn certificates(path: &Path, pem: &str) -> Result<Vec<CertificateDer<'static>>, 
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     let found =
         found.map_err(|_| about(path)("a PEM certificate in it is cut short or damaged"))?;
-    if found.is_empty() { Err(about(path)("holds no PEM certificate")) } else { Ok(found) }
+    if found.is_empty() {
+        Err(about(path)(
+            "holds no PEM certificate; `openssl x509 -in FILE` converts one from another form",
+        ))
+    } else {
+        Ok(found)
+    }
 }
 
 fn private_key(path: &Path, pem: &str) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_slice(pem.as_bytes())
-        .map_err(|_| about(path)("holds no unencrypted PEM private key"))
+    let key =
+        PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().filter(|_| !pem.contains("ENCRYPTED"));
+    let key = key.ok_or_else(|| about(path)("holds no unencrypted PEM private key; `openssl pkey -in FILE` decrypts or converts one"))?;
+    match provider().key_provider.load_private_key(key.clone_key()) {
+        Ok(_) => Ok(key),
+        Err(_) => Err(about(path)(format!("this kind or size of key is not supported; {KEYS}"))),
+    }
 }
 
 fn root_store(path: &Path, pem: &str) -> Result<Arc<RootCertStore>, String> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(path, pem)? {
-        roots.add(certificate).map_err(about(path))?;
+        roots.add(certificate).map_err(|error| about(path)(explain(&error)))?;
     }
     Ok(Arc::new(roots))
 }
@@ -101,8 +116,13 @@ pub fn roots(path: &Path) -> Result<Arc<RootCertStore>, String> {
     root_store(path, &read(path)?)
 }
 
+/// Whether a certificate has exactly this DNS name, in which letter case means nothing.
+pub(super) fn carries(certificate: &CertificateDer<'_>, name: &str) -> bool {
+    names(certificate).iter().any(|carried| carried.eq_ignore_ascii_case(name))
+}
+
 /// The DNS names in a certificate.
-pub(super) fn names(certificate: &CertificateDer<'_>) -> Vec<String> {
+fn names(certificate: &CertificateDer<'_>) -> Vec<String> {
     let Ok((_, parsed)) = parse_x509_certificate(certificate) else { return Vec::new() };
     let extension = parsed.subject_alternative_name().ok().flatten();
     let names = extension.iter().flat_map(|extension| &extension.value.general_names);
@@ -116,6 +136,20 @@ pub(super) fn names(certificate: &CertificateDer<'_>) -> Vec<String> {
 fn not_after(certificate: &CertificateDer<'_>) -> i64 {
     parse_x509_certificate(certificate)
         .map_or(0, |(_, parsed)| parsed.validity().not_after.timestamp())
+}
+
+/// When the trusted CA that vouches for `chain` expires. If several do, the last.
+fn issuer_expiry(chain: &[CertificateDer<'_>], trusted: Vec<CertificateDer<'static>>) -> i64 {
+    let vouches = |ca: &CertificateDer<'static>| {
+        let mut alone = RootCertStore::empty();
+        alone.add_parsable_certificates([ca.clone()]);
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(Arc::new(alone), provider()).build();
+        verifier.is_ok_and(|verifier| {
+            verifier.verify_client_cert(&chain[0], &chain[1..], UnixTime::now()).is_ok()
+        })
+    };
+    trusted.into_iter().filter(vouches).map(|ca| not_after(&ca)).max().unwrap_or(0)
 }
 
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
@@ -158,7 +192,7 @@ pub fn client_config(
         Ok::<_, String>((certificates(cert, &read(cert)?)?, private_key(key, &read(key)?)?))
     };
     let mut config =
-        client(roots(ca)?, identity.map(load).transpose()?).map_err(|error| error.to_string())?;
+        client(roots(ca)?, identity.map(load).transpose()?).map_err(|error| explain(&error))?;
     config.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(config))
 }
@@ -171,10 +205,12 @@ impl Credentials {
         let key = private_key(&files.key, &contents.key)?;
         let (own, intermediates) = (&chain[0], &chain[1..]);
 
-        let found = names(own);
-        if !found.iter().any(|name| name == election) {
+        if !carries(own, election) {
+            let found = Some(names(own).join(", ")).filter(|names| !names.is_empty());
             return Err(about(&files.cert)(format!(
-                "carries the names {found:?}, not the election's, \"{election}\""
+                "its first certificate carries {}, not the election's name; issue it with \
+                 subjectAltName=DNS:{election}, and put it before any CA's",
+                found.as_deref().unwrap_or("no DNS name")
             )));
         }
         let clients = WebPkiClientVerifier::builder_with_provider(roots.clone(), provider());
@@ -186,17 +222,22 @@ impl Credentials {
         (members.verify_client_cert(own, intermediates, now))
             .and_then(|_| servers.verify_server_cert(own, intermediates, &name, &[], now))
             .map_err(|error| {
-                about(&files.cert)(format!("is not valid under {}: {error}", files.ca.display()))
+                about(&files.cert)(format!(
+                    "is not valid under {}: {}",
+                    files.ca.display(),
+                    explain(&error)
+                ))
             })?;
 
         let identity = || (chain.clone(), key.clone_key());
-        let mismatch =
-            |error| about(&files.key)(format!("does not fit {}: {error}", files.cert.display()));
+        let mismatch = |error| {
+            about(&files.key)(format!("does not fit {}: {}", files.cert.display(), explain(&error)))
+        };
         let mut anyone = server(anyone, identity()).map_err(mismatch)?;
         anyone.alpn_protocols = vec![b"h2".to_vec()];
-        let ca = certificates(&files.ca, &contents.ca)?.iter().map(not_after).max().unwrap_or(0);
+        let ca = issuer_expiry(&chain, certificates(&files.ca, &contents.ca)?);
         Ok(Self {
-            expiry: Expiry { member: not_after(own), ca },
+            expiry: Expiry { member: chain.iter().map(not_after).min().unwrap_or(0), ca },
             client: Arc::new(client(roots, Some(identity())).map_err(mismatch)?),
             members_only: Arc::new(server(members, identity()).map_err(mismatch)?),
             anyone: Arc::new(anyone),

@@ -1,6 +1,7 @@
 //! Mutual TLS. A member is whoever has a certificate from the CA with the election's exact name.
 
 mod credentials;
+mod explain;
 pub mod issue;
 
 use std::{io, sync::Arc, time::Duration};
@@ -11,8 +12,9 @@ use tokio::{runtime, sync::watch};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tokio_util::task::AbortOnDropHandle;
 
-use credentials::{Credentials, names};
+use credentials::{Credentials, carries};
 pub use credentials::{Expiry, Files, client_config, provider, roots};
+pub use explain::explain;
 
 use crate::listener::Stream;
 
@@ -41,8 +43,7 @@ pub fn server_name(election: &str) -> Result<ServerName<'static>, String> {
 /// Chain validation accepts wildcards, and on a server checks no name at all. This does neither.
 fn check_member(session: &CommonState, election: &str) -> io::Result<()> {
     let certificate = session.peer_certificates().and_then(<[_]>::first);
-    if certificate.is_some_and(|certificate| names(certificate).iter().any(|name| name == election))
-    {
+    if certificate.is_some_and(|certificate| carries(certificate, election)) {
         Ok(())
     } else {
         Err(io::Error::other(NotAMember(election.to_owned())))

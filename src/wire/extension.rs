@@ -11,8 +11,8 @@ use crate::{
     limits,
     proto::peer::{self, declined, ping, step_down},
     protocol::{
-        Claim, Decline, Declined, Echo, Grant, Hello, MAX_VOTERS, Message, Obstacle, Ping, Profile,
-        Rank, Refusal, Release, Sighting, Standing, StepDown, Successor, Tenure, Time,
+        Claim, Decline, Declined, Disk, Echo, Grant, Hello, MAX_VOTERS, Message, Obstacle, Ping,
+        Profile, Rank, Refusal, Release, Sighting, Standing, StepDown, Successor, Tenure, Time,
     },
     text::printable,
 };
@@ -105,6 +105,7 @@ fn encode_hello(hello: &Hello) -> peer::Hello {
         incarnation: hello.incarnation,
         lease: nanoseconds(hello.lease),
         serial: hello.serial,
+        wall: hello.wall,
     }
 }
 
@@ -131,6 +132,13 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         }),
         addresses: addresses.collect(),
         granting: ping.standing.granting,
+        wall: ping.wall,
+        disk: match ping.standing.disk {
+            Disk::Well => ping::Disk::Well,
+            Disk::Slow => ping::Disk::Slow,
+            Disk::Failing => ping::Disk::Failing,
+        }
+        .into(),
     }
 }
 
@@ -230,12 +238,18 @@ fn decode_hello(hello: peer::Hello) -> Result<Hello, Error> {
         incarnation: hello.incarnation,
         lease: Duration::from_nanos(hello.lease),
         serial: hello.serial,
+        wall: hello.wall,
     })
 }
 
 fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
     let known = OBSTACLES.iter().find(|(_, theirs)| i32::from(*theirs) == ping.obstacle);
     let obstacle = (ping.obstacle != 0).then(|| known.map_or(Obstacle::Never, |(ours, _)| *ours));
+    let disk = match ping.disk() {
+        ping::Disk::Well => Disk::Well,
+        ping::Disk::Slow => Disk::Slow,
+        ping::Disk::Failing => Disk::Failing,
+    };
     let leader = ping.leader.map(|leader| -> Result<Sighting, Error> {
         let tenure = decode_tenure(leader.tenure);
         let profile = decode_profile(tenure.id, &leader.name, &leader.address)?;
@@ -255,7 +269,9 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
             zxid: ping.zxid,
             obstacle,
             granting: ping.granting,
+            disk,
         },
+        wall: ping.wall,
         accepted: ping.accepted,
         leader: leader.transpose()?,
         addresses: addresses.collect(),

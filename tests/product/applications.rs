@@ -30,10 +30,10 @@ pub fn campaigning() -> Cluster {
 }
 
 /// A campaign with no client logic in the way.
-struct Raw(mpsc::UnboundedSender<CampaignRequest>, Streaming<CampaignResponse>);
+pub struct Raw(mpsc::UnboundedSender<CampaignRequest>, Streaming<CampaignResponse>);
 
 impl Raw {
-    async fn open(node: &Node) -> Self {
+    pub async fn open(node: &Node) -> Self {
         node.state().await;
         let (sender, requests) = mpsc::unbounded_channel();
         Self(
@@ -47,8 +47,8 @@ impl Raw {
         )
     }
 
-    async fn beat(&mut self, sequence: u64) -> Result<CampaignResponse, Status> {
-        self.0.send(CampaignRequest { sequence, stopped_epoch: 0 }).ok();
+    pub async fn beat(&mut self, sequence: u64) -> Result<CampaignResponse, Status> {
+        self.0.send(CampaignRequest { sequence, ..Default::default() }).ok();
         soon(self.1.message()).await.map(Option::unwrap)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{fs, process::Command};
 
+use electd::proto::ForceReelectionRequest;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -41,6 +42,64 @@ async fn status_and_reelect_print_tables_or_json_and_exit_meaningfully() {
     let (code, text) = cluster[1].cli(&["reelect", "--if-epoch", &epoch.to_string()]).await;
     assert_eq!(code, 1);
     assert_contains(&text, &["no longer leads, so nothing was changed"]);
+}
+
+#[tokio::test]
+async fn an_empty_successor_changes_nothing() {
+    let mut cluster = Cluster::new(1, 0);
+    let (_, epoch) = cluster.start().await;
+    for blank in ["", " "] {
+        let (code, text) = cluster[1].cli(&["reelect", "--to", blank]).await;
+        assert_eq!(code, 2);
+        assert_contains(&text, &["the successor is empty"]);
+    }
+    let blank = ForceReelectionRequest { successor: " ".to_owned(), ..Default::default() };
+    let refusal = cluster[1].client().raw().force_reelection(blank).await.unwrap_err();
+    assert_eq!(refusal.code(), tonic::Code::InvalidArgument);
+    assert_eq!(cluster[1].state().await.epoch, epoch);
+}
+
+#[tokio::test]
+async fn a_full_standard_error_keeps_the_exit_code() {
+    let cluster = Cluster::new(1, 0);
+    let full = || fs::File::options().write(true).open("/dev/full").unwrap();
+    for (arguments, code) in [
+        (&["status", "--endpoint", &cluster[1].flags["grpc"]][..], 4),
+        (&["serve"], 2),
+        (&["nonsense"], 2),
+    ] {
+        let status = electd(arguments).stdout(full()).stderr(full()).status().unwrap();
+        assert_eq!(status.code(), Some(code));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn a_disk_that_is_slower_than_the_lease_is_named_on_every_node() {
+    let mut cluster = Cluster::new(1, 1);
+    let slow = "--inject=fsync,fdatasync:delay_exit=1500000";
+    cluster[1].wrapper =
+        ["strace", "-Dfo/dev/null", "--trace=fsync,fdatasync", slow].map(str::to_owned).into();
+    (1..=2).for_each(|id| cluster[id].start());
+    for (id, reason) in [(1, "this node has a disk that"), (2, "node-1 has a disk that")] {
+        cluster[id].state_where("the reason", |state| state.reason.contains(reason)).await;
+    }
+    cluster[1].process().logs("use a faster one for data_dir").await;
+}
+
+#[tokio::test]
+#[ignore = "needs the Python package grpcio"]
+async fn python_calls_the_unix_socket_with_the_documented_line() {
+    let mut cluster = Cluster::new(1, 0);
+    let socket = cluster.path("electd.sock").display().to_string();
+    cluster.set("grpc", format!("unix:{socket}")).start().await;
+    let line =
+        include_str!("../../docs/api.md").lines().find(|line| line.starts_with("channel = grpc."));
+    let script = format!(
+        "import grpc\n{}\nprint(channel.unary_unary('/electd.v1.ElectionService/CurrentVote')(b''))",
+        line.unwrap().replace("/run/electd.sock", &socket)
+    );
+    assert_contains(&output(Command::new("python3").args(["-c", &script])).await.1, &["node-1"]);
 }
 
 #[tokio::test]

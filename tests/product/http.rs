@@ -1,6 +1,6 @@
 //! HTTP answers, probes, gRPC health and metrics.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, io::Write};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -58,6 +58,18 @@ async fn the_plain_answers_follow_the_leader() {
     cluster[1].leader_above(epoch).await;
     cluster[3].process().signal(Signal::CONT);
     assert_eq!(cluster[3].get("/leader").await.0, 503);
+}
+
+#[tokio::test]
+async fn a_client_that_closes_its_sending_side_gets_its_answer() {
+    let mut cluster = Cluster::new(1, 0);
+    cluster.start().await;
+    for path in ["/leader", "/livez"].repeat(100) {
+        let mut stream = std::net::TcpStream::connect(&cluster[1].flags["http"]).unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap();
+        stream.shutdown(std::net::Shutdown::Write).unwrap();
+        assert!(std::io::read_to_string(stream).unwrap().contains(" 200 OK"));
+    }
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-const LEAVES: [&str; 7] = ["proto", "tls", "listener", "limits", "clock", "text", "os"];
+const LEAVES: [&str; 8] = ["probe", "proto", "tls", "listener", "limits", "clock", "text", "os"];
 
 /// What each module may import besides the leaves.
 const ARROWS: [(&str, &[&str]); 10] = [

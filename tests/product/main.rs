@@ -4,6 +4,8 @@
 //! fail, and never skip, if something is missing.
 
 mod applications;
+mod certificates;
+mod clocks;
 mod commands;
 mod election;
 mod examples;
@@ -13,6 +15,8 @@ mod http;
 mod layout;
 mod overload;
 mod plain_peers;
+mod probes;
+mod readers;
 mod run;
 mod security;
 mod settings;

@@ -7,22 +7,17 @@ use electd::{
     proto::{ForceReelectionRequest, WatchStateRequest},
     protocol::Message,
 };
-use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use rustix::process::Signal;
 use tokio::{io::AsyncWriteExt, net::TcpStream, task::JoinSet};
 use tonic::Code;
 
 use crate::harness::{
-    Cluster, Process, assert_contains, electd, free_address,
+    Cluster, Process, allow_many_files, assert_contains, electd, free_address, http2,
     peer::{self, Peer},
     soon, until,
 };
 
 const FLOOD: usize = 5_000;
-
-fn allow_many_files() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-}
 
 /// Opens connections, and leaves each silent, stuck in a handshake, or full of noise.
 async fn flood(address: &str) -> Vec<TcpStream> {
@@ -159,23 +154,10 @@ async fn a_client_that_asks_without_reading_costs_bounded_memory() {
     for (path, window) in [("/x", 65_535_u32), ("/electd.v1.ElectionService/CurrentVote", 0)] {
         let mut cluster = Cluster::new(1, 0);
         cluster.start().await;
-        let mut stream = TcpStream::connect(&cluster[1].flags["grpc"]).await.unwrap();
-        let frame = |kind: u8, flags: u8, id: u32, payload: &[u8]| {
-            [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &id.to_be_bytes(), payload]
-                .concat()
-        };
-        let settings = frame(4, 0, 0, &[&[0, 4][..], &window.to_be_bytes()].concat());
-        stream
-            .write_all(&[&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &settings].concat())
-            .await
-            .unwrap();
-        // POST, http, and the path.
-        let headers = [&[0x83, 0x86, 4, path.len() as u8], path.as_bytes()].concat();
+        let mut stream = http2::connect(&cluster[1].flags["grpc"], window).await;
         for batch in 0..500 {
             let ids = (0..1_000).map(|number| 1 + 2 * (batch * 1_000 + number));
-            let calls: Vec<_> = ids
-                .flat_map(|id| [frame(1, 4, id, &headers), frame(0, 1, id, &[0; 5])].concat())
-                .collect();
+            let calls: Vec<_> = ids.flat_map(|id| http2::call(id, path)).collect();
             if !matches!(
                 tokio::time::timeout(Duration::from_secs(1), stream.write_all(&calls)).await,
                 Ok(Ok(()))

@@ -4,7 +4,7 @@ use std::{fs, net::TcpListener, time::Duration};
 
 use electd::settings::{SETTINGS, Settings, Sources};
 
-use crate::harness::{Cluster, assert_contains, electd, output};
+use crate::harness::{Cluster, assert_contains, binary, electd, output};
 
 const VOTERS: (&str, &str) = ("voters", "1=127.0.0.1:1001,2=127.0.0.1:1002,3=[::1]:1003");
 
@@ -102,6 +102,7 @@ fn each_wrong_value_is_named() {
         ("grpc", "0.0.0.0:4041", "grpc_public"),
         ("grpc_public_tls", "true", "needs tls_cert"),
         ("candidate", "sometimes", "always, campaign, never"),
+        ("epoch_floor", "9007199254740992", "above the limit"),
         ("zxid", "-1", "zero or more"),
         ("name", "a\u{1b}[2Jb", "\"a\\u{1b}[2Jb\" holds a control character"),
         ("app_health_url", "localhost:80", "http://"),
@@ -206,15 +207,57 @@ fn servers(content: impl AsRef<[u8]>) -> Result<Vec<String>, String> {
 
 #[test]
 fn zoo_cfg_as_people_have_it() {
-    let content = "\u{feff}server.3 = [::1]:2888:3888:PARTICIPANT;2181  \r\n# caf\u{e9}\r\n\r\ntickTime=2000\r\n! other\r\n\
+    let content = "\u{feff}server.3 = [2001:db8::3]:2888:3888:PARTICIPANT;2181  \r\n# caf\u{e9}\r\n\r\ntickTime=2000\r\n! other\r\n\
         server.1: zk-0.zk:2888:3888;0.0.0.0:2181\r\n  server.2=192.0.2.2:2888:3888|[2001:db8::2]:2888:3888:participant;192.0.2.9:2181\r\n\
         server.9=zk-9:2888:3888:observer\r\n4lw.commands.whitelist=*\r\n";
     assert_eq!(
         servers(content).unwrap(),
-        ["1 zk-0 zk-0.zk:2181", "2 192.0.2.2:3888 192.0.2.9:2181", "3 [::1]:3888 [::1]:2181"]
+        [
+            "1 zk-0 zk-0.zk:2181",
+            "2 192.0.2.2:3888 192.0.2.9:2181",
+            "3 [2001:db8::3]:3888 [2001:db8::3]:2181"
+        ]
     );
     assert_eq!(servers(b"# caf\xe9\nserver.1=zk\\:1\\:2").unwrap(), ["1 zk "]);
     assert_eq!(servers("dynamicConfigFile=dynamic.cfg\n").unwrap(), ["7 localhost:2 localhost:3"]);
+}
+
+#[test]
+fn zoo_cfg_from_one_servers_point_of_view_hands_out_no_local_address() {
+    let official = "server.1=0.0.0.0:2888:3888;2181\nserver.2=zk-2:2888:3888;2181\nsslQuorum=false";
+    assert_eq!(servers(official).unwrap(), ["1 server-1 ", "2 zk-2 zk-2:2181"]);
+    let strimzi = "server.1=zk-1:2888:3888:participant;127.0.0.1:12181\n\
+        server.2=0.0.0.0:2888:3888:participant;127.0.0.1:12181";
+    assert_eq!(servers(strimzi).unwrap(), ["1 zk-1 ", "2 server-2 "]);
+    let flags = [("allow_plaintext", "true"), ("address", "zk-1.example:2181")];
+    let settings = from_file("zoo_cfg", "zoo.cfg", official, &flags).unwrap();
+    assert_eq!(settings.voters[0].profile.address, "zk-1.example:2181");
+}
+
+#[tokio::test]
+async fn a_file_that_would_exhaust_its_parser_is_refused_at_once() {
+    let cluster = Cluster::new(1, 0);
+    let aliases = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9)));
+    for (name, content, message) in [
+        ("a.yaml", format!("a0: &a0 x\n{}", aliases.collect::<String>()), "aliases"),
+        (
+            "a.yaml",
+            format!("a: &a {}\nb: [{}]", "x".repeat(500_000), "*a,".repeat(100_000)),
+            "aliases",
+        ),
+        ("a.yaml", format!("voters:\n  {}x", "- ".repeat(30_000)), "nested"),
+        ("a.yaml", format!("voters: {}", "[".repeat(30_000)), "config: "),
+        ("a.toml", format!("voters = {}", "[".repeat(30_000)), "config: "),
+        ("a.toml", format!("{}a = 1", "a.".repeat(30_000)), "config: "),
+        ("a.toml", "#".repeat(2_000_000), "larger than 1024 KiB"),
+    ] {
+        fs::write(cluster.path(name), content).unwrap();
+        let mut command = std::process::Command::new("prlimit");
+        command.args(["--data=500000000", &binary(), "serve", "--config"]).arg(cluster.path(name));
+        let (code, text) = output(&mut command).await;
+        assert_eq!(code, 2, "{text}");
+        assert_contains(&text, &[message]);
+    }
 }
 
 #[test]
@@ -225,7 +268,11 @@ fn zoo_cfg_that_cannot_be_followed_is_refused_by_name() {
         ("server.1=a:2888", "is not host:port:port"),
         ("server.1=a:1:2:learner", "is not host:port:port"),
         ("server.1=a:1:2\nserver.1=b:1:2", "duplicate id 1"),
-        ("server.1=0.0.0.0:1:2", "cannot be dialled"),
+        (
+            "server.1=a:1:2\nsslQuorum = TRUE",
+            "line 2: sslQuorum: the servers want ZooKeeper's quorum TLS",
+        ),
+        ("quorum.auth.enableSasl=true", "the servers want SASL"),
         ("tickTime=2000", "names no voter"),
         ("dynamicConfigFile=missing", "missing: no such file"),
     ] {

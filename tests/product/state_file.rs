@@ -69,7 +69,12 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
         let mut flipped = VERSION_1.to_vec();
         flipped[at] ^= 1 << (at % 8);
         for bytes in [&VERSION_1[..at], &flipped] {
-            assert_refused(tempfile::tempdir().unwrap().path(), bytes, owner(), &["delete it"]);
+            assert_refused(
+                tempfile::tempdir().unwrap().path(),
+                bytes,
+                owner(),
+                &["delete it", "epoch_floor"],
+            );
         }
     }
 }
@@ -88,7 +93,10 @@ fn a_file_of_a_newer_release_or_another_owner_is_refused() {
         (
             VERSION_1,
             Owner { voters: vec![1, 2], ..owner() },
-            ["[1, 2, 3], not [1, 2]", "stop every node"],
+            [
+                "[1, 2, 3], not [1, 2]",
+                "stop every node first, then delete every voter's state file, and set epoch_floor to the highest epoch in any of them; this one's is 1800000000002",
+            ],
         ),
         (VERSION_1, Owner { id: 1, ..owner() }, ["voter 2, not 1", "another data_dir"]),
     ] {

@@ -156,9 +156,18 @@ fn message() -> impl Strategy<Value = Message> {
         Obstacle::NoCampaign,
         Obstacle::NoMajority,
     ]);
-    let standing = (any::<(i64, i64, bool)>(), option::of(obstacle)).prop_map(
-        |((epoch, zxid, granting), obstacle)| Standing { epoch, zxid, obstacle, granting },
-    );
+    let standing = (
+        any::<(i64, i64, bool)>(),
+        option::of(obstacle),
+        select(vec![Disk::Well, Disk::Slow, Disk::Failing]),
+    )
+        .prop_map(|((epoch, zxid, granting), obstacle, disk)| Standing {
+            epoch,
+            zxid,
+            obstacle,
+            granting,
+            disk,
+        });
     let sighting =
         (tenure(), text(), text(), duration()).prop_map(|(tenure, name, address, silence)| {
             Sighting {
@@ -181,14 +190,14 @@ fn message() -> impl Strategy<Value = Message> {
         (
             [text(), text(), text()],
             vec(any::<i64>(), 0..15),
-            any::<(i64, i64, u64, u64)>(),
+            any::<(i64, i64, u64, u64, Option<i64>)>(),
             duration()
         )
             .prop_map(
                 |(
                     [election, name, address],
                     voters,
-                    (id, receiver, incarnation, serial),
+                    (id, receiver, incarnation, serial, wall),
                     lease,
                 )| {
                     let sender = Arc::new(Profile { id, name, address });
@@ -200,6 +209,7 @@ fn message() -> impl Strategy<Value = Message> {
                         incarnation,
                         lease,
                         serial,
+                        wall,
                     }))
                 }
             ),
@@ -207,20 +217,21 @@ fn message() -> impl Strategy<Value = Message> {
             time(),
             option::of(echo),
             standing,
-            any::<i64>(),
+            any::<(i64, Option<i64>)>(),
             option::of(sighting),
             vec(any::<(i64, IpAddr)>(), 0..15)
         )
-            .prop_map(
-                |(stamp, echo, standing, accepted, leader, addresses)| Message::Ping(Ping {
+            .prop_map(|(stamp, echo, standing, (accepted, wall), leader, addresses)| {
+                Message::Ping(Ping {
                     stamp,
                     echo,
                     standing,
                     accepted,
+                    wall,
                     leader,
-                    addresses: addresses.into()
+                    addresses: addresses.into(),
                 })
-            ),
+            }),
         (any::<(i64, bool)>(), time()).prop_map(|((epoch, established), sequence)| Message::Claim(
             Claim { epoch, sequence, established }
         )),

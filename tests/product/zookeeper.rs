@@ -76,6 +76,11 @@ async fn serving(servers: &[Process]) -> i64 {
 async fn an_observer_follows_an_ensemble_and_costs_it_no_log_line() {
     for standalone in [true, false] {
         let mut cluster = ensemble(standalone);
+        // As a sidecar of server 1 finds it in the official image.
+        let shared = cluster[4].flags["zoo-cfg"].clone();
+        let own =
+            fs::read_to_string(&shared).unwrap().replace("server.1=127.0.0.1", "server.1=0.0.0.0");
+        fs::write(shared, own).unwrap();
         cluster[4].start();
         let servers = [1, 2, 3].map(|id| java(&cluster, id));
         let first = serving(&servers).await;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use electd::protocol::{Answer, CampaignError, Epoch, Heartbeat, Input, NodeId, StreamId, Time};
+use electd::protocol::{Answer, CampaignError, Epoch, Heartbeat, Input, NodeId, StreamId};
 
 use crate::world::{Event, World};
 
@@ -18,13 +18,14 @@ pub struct Application {
     pub host: NodeId,
     /// How long it takes to stop.
     pub drain: Duration,
+    pub enforces_drain: bool,
     pub error: Option<CampaignError>,
     dead: bool,
     /// Its stream, and the sidecar process at the other end.
     stream: Option<(StreamId, u64)>,
     streams: u64,
     /// When each heartbeat of the stream was sent.
-    sent: Vec<Time>,
+    sent: Vec<Duration>,
     interval: Option<Duration>,
     /// Its epoch, and the true time at which its own timer ends the work.
     holds: Option<(Epoch, Duration)>,
@@ -108,12 +109,13 @@ impl World {
     }
 
     fn heartbeat(&mut self, index: usize) {
-        let now = self.host(self.applications[index].host).clocks(self.now).monotonic;
         let application = &mut self.applications[index];
         let Some((stream, _)) = application.stream else { return };
-        application.sent.push(now);
+        application.sent.push(self.now);
         let (sequence, stopped_epoch) = (application.sent.len() as u64, application.stopped);
-        self.tell_sidecar(index, Input::Heartbeat(stream, Heartbeat { sequence, stopped_epoch }));
+        let heartbeat =
+            Heartbeat { sequence, stopped_epoch, enforces_drain: application.enforces_drain };
+        self.tell_sidecar(index, Input::Heartbeat(stream, heartbeat));
     }
 
     fn delay_on_stream(&mut self, index: usize, direction: usize) -> Duration {
@@ -181,7 +183,7 @@ impl World {
     fn answered(&mut self, index: usize, answer: Answer) {
         let application = &self.applications[index];
         let sent = application.sent[answer.sequence as usize - 1];
-        let until = self.host(application.host).true_time(sent + answer.valid_for);
+        let until = sent + self.host(application.host).counted_by_application(answer.valid_for);
         let (host, holds, stopped) = (application.host, application.holds, application.stopped);
         self.applications[index].interval = Some(answer.heartbeat_interval);
         if answer.epoch == 0 || answer.epoch == stopped {

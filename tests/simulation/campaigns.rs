@@ -95,3 +95,22 @@ fn a_drain_ends_at_its_timeout() {
     let timeout = world.host(3).drain_timeout;
     assert!(time_to_next(&mut world, timeout + ms(5)) >= timeout - ms(1));
 }
+
+#[test]
+fn an_application_that_enforces_its_own_drain_keeps_its_grant_until_it_has_stopped() {
+    let mut world = campaigning();
+    (world.applications[2].drain, world.applications[2].enforces_drain) = (LEASE * 10, true);
+    world.run(BEAT * 2);
+    world.shut_down(3);
+    assert!(!world.run_until(LEASE * 10, |world| world.worker() != Some(2)));
+    time_to_next(&mut world, ms(5));
+}
+
+#[test]
+fn an_application_on_a_slewed_clock_stops_in_time() {
+    let mut world = campaigning();
+    world.host_mut(3).slew = -100_000;
+    world.run(LEASE);
+    world.isolate(3);
+    time_to_next(&mut world, LEASE + BEAT);
+}

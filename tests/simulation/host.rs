@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use electd::protocol::{Candidacy, Election, Input, NodeId, Now, Stored, Time};
+use electd::protocol::{Candidacy, Election, Epoch, Input, NodeId, Now, Stored, Time};
 
 use crate::{LEASE, ms};
 
@@ -19,6 +19,9 @@ pub struct Host {
     pub voters: Option<Vec<NodeId>>,
     /// How much faster than true time its monotonic clock runs, in millionths.
     pub drift: u64,
+    /// How much NTP speeds up the clock that its applications read, in millionths.
+    pub slew: i64,
+    pub epoch_floor: Epoch,
     pub uptime: Duration,
     /// Its wall clock at true time zero, in milliseconds.
     pub wall: i64,
@@ -51,6 +54,8 @@ impl Host {
             by_name: false,
             voters: None,
             drift: 0,
+            slew: 0,
+            epoch_floor: 0,
             uptime: ms(1_000 + 37 * id as u64),
             wall: 1_800_000_000_000,
             file: None,
@@ -73,6 +78,11 @@ impl Host {
             Some(scaled) => Duration::from_nanos(scaled.div_ceil(1_000_000 + self.drift)),
             None => Duration::MAX,
         }
+    }
+
+    /// The true time that passes while an application counts `duration`.
+    pub fn counted_by_application(&self, duration: Duration) -> Duration {
+        duration.div_f64((1_000_000 + self.drift as i64 + self.slew) as f64 / 1e6)
     }
 
     pub fn is_running(&self) -> bool {

@@ -1,6 +1,6 @@
 //! One story for each rule of docs/protocol.md. `safety` has those that corner a single safeguard.
 
-use electd::protocol::{Candidacy, Decline, Rank, ServerState};
+use electd::protocol::{Candidacy, Decline, Message, Rank, ServerState};
 
 use crate::{BEAT, LEASE, ms, network::Path, world::World};
 
@@ -154,12 +154,15 @@ fn rule_6_a_better_node_that_comes_late_follows() {
 
 #[test]
 fn rule_7_a_refused_claimant_claims_higher() {
-    let mut world = World::new(3, 0);
-    world.host_mut(1).wall += 5_000_000;
-    world.host_mut(2).wall += 5_000_000;
+    let (mut world, floor) = (World::new(3, 0), 1 << 45);
+    (1..=2).for_each(|id| world.host_mut(id).epoch_floor = floor);
+    world.tamper = Some(Box::new(|_, message| {
+        if let Message::Ping(ping) = message {
+            ping.accepted = 0;
+        }
+    }));
     world.start_all();
-    let (leader, epoch) = world.await_leader(LEASE + BEAT);
-    assert!(leader == 3 && epoch > world.host(1).wall);
+    assert_eq!(world.await_leader(LEASE + BEAT), (3, floor + 1));
 }
 
 #[test]
@@ -175,6 +178,22 @@ fn rule_8_new_epochs_wait_for_the_disk_and_renewals_do_not() {
     assert!(world.node(1).reason().contains("cannot write its state file"));
     world.hosts.iter_mut().for_each(|host| host.disk_fails = false);
     world.await_epoch_above(epoch, BEAT * 3);
+}
+
+#[test]
+fn rule_8_a_slow_disk_is_named_until_it_is_fast_again() {
+    let mut world = World::with_witnesses(1).settled();
+    let (_, epoch) = world.leader().unwrap();
+    (1..=2).for_each(|id| world.host_mut(id).disk_delay = LEASE * 2);
+    world.reelect(4, None);
+    world.run(LEASE * 5);
+    assert_eq!(world.leader(), None);
+    assert!(world.node(4).reason().contains("node-2 has a disk that takes over half a lease"));
+    (1..=2).for_each(|id| world.host_mut(id).disk_delay = ms(1));
+    world.await_epoch_above(epoch, LEASE * 4);
+    world.kill(4);
+    world.run(LEASE * 2);
+    assert!(!world.node(3).reason().contains("disk"));
 }
 
 #[test]
@@ -202,7 +221,7 @@ fn rule_10_a_leader_holds_the_shortest_lease_that_its_majority_grants() {
 #[test]
 fn rule_11_a_higher_accepted_epoch_does_not_unseat_a_leader() {
     let mut world = World::new(3, 0).settled();
-    world.host_mut(1).wall += 1_000_000;
+    world.host_mut(1).epoch_floor = 1 << 45;
     world.restart(1);
     world.run(LEASE * 2);
     assert!(world.host(1).file.unwrap().accepted > world.leader().unwrap().1);
@@ -258,6 +277,68 @@ fn rule_13_a_starting_voter_does_not_keep_a_running_majority_waiting() {
     world.run(BEAT);
     world.reelect(leader, None);
     world.await_epoch_above(epoch, ms(5));
+}
+
+#[test]
+fn rule_13_one_wrong_clock_neither_lifts_nor_lowers_the_epochs() {
+    const YEAR: i64 = 365 * 86_400_000;
+    for (error, third_is_up) in
+        [(YEAR, true), (YEAR, false), (-YEAR / 2, true), (-YEAR * 50, false)]
+    {
+        let (mut world, mut epoch) = (World::new(3, 0), 0);
+        world.host_mut(1).wall += error;
+        for wipe in [true, false, true] {
+            world.ids().for_each(|id| if wipe { world.wipe(id) } else { world.kill(id) });
+            world.start(1);
+            world.run(LEASE * 2);
+            (2..=2 + i64::from(third_is_up)).for_each(|id| world.start(id));
+            epoch = world.await_epoch_above(epoch, LEASE * 2).1;
+            let true_wall = world.host(2).clocks(world.now).wall;
+            assert!(epoch.abs_diff(true_wall) < 2_000, "{error}: epoch {epoch} at {true_wall}");
+        }
+    }
+}
+
+#[test]
+fn rule_13_epochs_rise_although_every_state_file_is_an_old_one() {
+    let mut world = World::new(3, 0).settled();
+    let backup: Vec<_> = world.hosts.iter().map(|host| host.file).collect();
+    world.reelect(3, None);
+    world.run(LEASE);
+    let (_, epoch) = world.leader().unwrap();
+    for (id, file) in world.ids().zip(backup) {
+        world.kill(id);
+        world.host_mut(id).file = file;
+    }
+    world.start_all();
+    world.await_epoch_above(epoch, LEASE * 2);
+}
+
+#[test]
+fn rule_13_an_observer_that_remembers_a_higher_epoch_lifts_the_leaders() {
+    let mut world = World::with_witnesses(2);
+    world.host_mut(5).candidacy = Candidacy::Never;
+    world.host_mut(1).epoch_floor = 1 << 45;
+    let mut world = world.settled();
+    let (_, epoch) = world.leader().unwrap();
+    world.host_mut(1).epoch_floor = 0;
+    world.isolate(5);
+    (1..=4).for_each(|id| world.wipe(id));
+    world.checker.epochs_may_fall = true;
+    world.start_all();
+    assert!(world.await_leader(LEASE * 2).1 < epoch);
+    world.heal();
+    let leader = world.await_epoch_above(epoch, LEASE);
+    world.run(BEAT);
+    assert_eq!(world.named_by(5), Some(leader));
+}
+
+#[test]
+fn rule_13_a_guests_lease_does_not_stretch_the_wait() {
+    let mut world = World::new(3, 1);
+    world.host_mut(4).lease = LEASE * 60;
+    world.start_all();
+    world.await_leader(LEASE + BEAT * 3);
 }
 
 #[test]

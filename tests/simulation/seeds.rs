@@ -175,6 +175,7 @@ fn ensemble(seed: u64) -> (World, Plan) {
             let some = random.u64(..=10_000);
             random.choice([0, 10_000, some]).unwrap()
         };
+        host.slew = random.choice([0, 0, -100_000, -83_333, 83_333]).unwrap();
         host.uptime = Duration::from_micros(random.u64(..100_000_000));
         host.wall += random.i64(0..=skew);
         host.disk_delay = plan.disk_delay;

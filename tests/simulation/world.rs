@@ -185,6 +185,7 @@ impl World {
             voters: host.voters.clone().unwrap_or(voters).into_iter().map(profile).collect(),
             lease: host.lease,
             drain_timeout: host.drain_timeout,
+            epoch_floor: host.epoch_floor,
             candidacy: host.candidacy,
             zxid: host.zxid,
             well: host.well,

@@ -1,126 +1,65 @@
 //! The program's parent. It starts the program once, and ends when the last descendant has.
 //!
-//! It takes [`Order`]s from `run` over a socket pair, and kills them all when its deadline passes
-//! or `run` dies. Last of all it sends an [`Outcome`].
+//! It kills them all when its deadline passes or `run` dies. If it is killed itself, its tripwires
+//! kill them; if it is frozen, its fuse kills it.
 
 use std::{
+    collections::BTreeSet,
+    env,
     ffi::OsString,
-    io::{self, Write},
+    io,
     os::{
-        fd::{AsRawFd, FromRawFd, RawFd},
-        unix::{self, process::CommandExt},
+        fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
+        unix::process::{CommandExt, parent_id},
     },
     process::{Command, ExitCode},
+    sync::Arc,
+    thread,
     time::Duration,
 };
 
 use clap::Args;
 use rustix::{
-    io::{FdFlags, fcntl_setfd},
-    process::{self, Pid, Signal},
+    event::{PollFd, PollFlags, poll},
+    io::{Errno, FdFlags, fcntl_setfd},
+    process::WaitStatus,
 };
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::UnixStream,
+
+use super::{
+    channel::{self, Channel, Deadline, Exit, Order, Report, Start, Why},
+    family::{self, Family},
+    scout::Scout,
 };
-use tokio_stream::StreamExt;
+use crate::{
+    clock,
+    os::{
+        self, children,
+        signals::{Number, SIGCONT, SIGKILL, Signals},
+        tripwire::{Fuse, Tripwire},
+    },
+    text::{printable, root_cause},
+};
 
-use super::{ENDING, family, signals};
-use crate::{clock, os, text};
+/// No signal tells of an adoption, so a drain looks for orphans this often.
+const ORPHAN_POLL: Duration = Duration::from_millis(50);
 
-/// Sent as a letter and a 64-bit number.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Order {
-    /// On the machine's monotonic clock.
-    Deadline(Duration),
-    /// With the epoch.
-    Start(i64),
-    Signal(Signal),
-}
+/// systemd addresses these to the process that it started, and a program ignores them otherwise.
+const ADDRESSED: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 
-const ORDER_SIZE: usize = 9;
-
-impl Order {
-    fn encode(self) -> Vec<u8> {
-        let (letter, number) = match self {
-            Self::Deadline(deadline) => (b'd', deadline.as_nanos() as i64),
-            Self::Start(epoch) => (b'e', epoch),
-            Self::Signal(signal) => (b's', signal.as_raw().into()),
-        };
-        [&[letter][..], &number.to_be_bytes()].concat()
-    }
-
-    fn decode([letter, number @ ..]: [u8; ORDER_SIZE]) -> Option<Self> {
-        let number = i64::from_be_bytes(number);
-        match letter {
-            b'd' => Some(Self::Deadline(Duration::from_nanos(number as u64))),
-            b'e' => Some(Self::Start(number)),
-            _ => Signal::from_named_raw(number as i32).map(Self::Signal),
-        }
-    }
-}
-
-/// Sent as a letter, the status and any text.
-#[derive(Debug)]
-pub(super) enum Outcome {
-    Exited(u8),
-    /// With a shell's status for that, and the reason.
-    NotStarted(u8, String),
-    /// The keeper killed the program, or did not start it, because its deadline had passed.
-    TimeUp,
-}
-
-/// `run`'s end. Dropping it makes the keeper kill the program.
-pub(super) struct Keeper {
-    socket: UnixStream,
-    /// The same socket. Orders go out at once, without waiting for the runtime to find it writable.
-    orders: unix::net::UnixStream,
-    received: Vec<u8>,
-}
-
-impl Keeper {
-    /// `family::reap` collects the process when it ends.
-    pub fn start(program: &[OsString]) -> io::Result<Self> {
-        let (orders, theirs) = unix::net::UnixStream::pair()?;
-        orders.set_nonblocking(true)?;
-        fcntl_setfd(&theirs, FdFlags::empty())?;
-        let mut command = Command::new(os::own_executable()?);
-        command
-            .arg0("electd")
-            .args(["keeper", &theirs.as_raw_fd().to_string(), "--"])
-            .args(program);
-        // In a group of its own, so that Ctrl-Z does not freeze both.
-        command.process_group(0).spawn()?;
-        Ok(Self {
-            socket: UnixStream::from_std(orders.try_clone()?)?,
-            orders,
-            received: Vec::new(),
-        })
-    }
-
-    pub fn order(&mut self, order: Order) {
-        if self.orders.write_all(&order.encode()).is_err() {
-            // It is gone or frozen, and can no longer be relied on. This ends `outcome`.
-            self.orders.shutdown(std::net::Shutdown::Both).ok();
-        }
-    }
-
-    /// `None` if the keeper is gone without a word, which leaves the program to `run`.
-    pub async fn outcome(&mut self) -> Option<Outcome> {
-        while self.socket.read_buf(&mut self.received).await.is_ok_and(|count| count > 0) {}
-        match &self.received[..] {
-            [b'x', status] => Some(Outcome::Exited(*status)),
-            [b'n', status, why @ ..] => {
-                Some(Outcome::NotStarted(*status, String::from_utf8_lossy(why).into()))
-            }
-            [b't'] => Some(Outcome::TimeUp),
-            _ => None,
-        }
-    }
+/// Starts a keeper, which waits for orders. Closing the channel makes it kill the program.
+pub(super) fn spawn(words: &[OsString], signals: &Signals) -> io::Result<Channel<Order, Report>> {
+    let (ours, theirs) = channel::pair()?;
+    fcntl_setfd(&theirs, FdFlags::empty())?;
+    let mut command = Command::new(children::OWN_EXECUTABLE);
+    command.arg0("electd").args(["keeper", &theirs.as_raw_fd().to_string(), "--"]).args(words);
+    signals.restore_in(&mut command);
+    // In a group of its own, so that Ctrl-Z does not freeze both. `Family::reap` collects it.
+    command.process_group(0).spawn()?;
+    Ok(Channel::new(ours))
 }
 
 #[derive(Debug, Args)]
-pub struct KeeperOptions {
+pub struct Options {
     #[arg(value_parser = clap::value_parser!(RawFd).range(3..))]
     socket: RawFd,
     #[arg(required = true, last = true)]
@@ -128,80 +67,236 @@ pub struct KeeperOptions {
 }
 
 /// The keeper process.
-pub async fn keep(options: KeeperOptions) -> io::Result<ExitCode> {
+pub fn keep(options: &Options) -> io::Result<ExitCode> {
+    // Caught and dropped: a service manager signals every process, and `run` passes on its own.
+    let signals = Signals::catch()?;
     #[expect(unsafe_code, reason = "an inherited descriptor has no other way in")]
-    // SAFETY: `Keeper::start` left this descriptor open for this process, and nothing else owns it.
-    let socket = unsafe { unix::net::UnixStream::from_raw_fd(options.socket) };
+    // SAFETY: `spawn` left this descriptor open for this process, and nothing else owns it.
+    let socket = unsafe { OwnedFd::from_raw_fd(options.socket) };
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
-    socket.set_nonblocking(true)?;
-    let mut socket = UnixStream::from_std(socket)?;
-    os::adopt_orphans()?;
-    let report = match supervise(&mut socket, &options.program).await? {
-        Outcome::Exited(status) => vec![b'x', status],
-        Outcome::NotStarted(status, why) => [&[b'n', status], why.as_bytes()].concat(),
-        Outcome::TimeUp => vec![b't'],
-    };
-    socket.write_all(&report).await.ok();
-    socket.shutdown().await.ok();
+    let mut keeper =
+        Keeper { run: Arc::new(Channel::new(socket)), signals, family: Family::empty()? };
+    let last = keeper.serve(&options.program).unwrap_or_else(|error| {
+        let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+        let name = printable(&options.program[0].to_string_lossy());
+        Report::NotStarted(status, format!("{name}: {}", root_cause(&error)))
+    });
+    keeper.run.send(last);
+    let since = clock::uptime();
+    while let Err(survivors) = keeper.family.kill(since) {
+        thread::sleep(survivors.retry_after);
+    }
     Ok(ExitCode::SUCCESS)
 }
 
-fn start(words: &[OsString], epoch: i64) -> Result<Pid, Outcome> {
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env("ELECTD_EPOCH", epoch.to_string()).process_group(0);
-    os::die_with_parent(&mut command);
-    command.spawn().map(|child| Pid::from_child(&child)).map_err(|error| {
-        let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
-        let name = text::printable(&words[0].to_string_lossy());
-        Outcome::NotStarted(status, format!("{name}: {}", text::root_cause(&error)))
-    })
+struct Keeper {
+    run: Arc<Channel<Report, Order>>,
+    signals: Signals,
+    family: Family,
 }
 
-async fn supervise(socket: &mut UnixStream, words: &[OsString]) -> io::Result<Outcome> {
-    // Caught and dropped: a service manager signals every process, and `run` passes on its own.
-    let mut signals = signals()?;
-    let (mut received, mut deadline) = (Vec::new(), Duration::ZERO);
-    let (mut group, mut status) = (None, None);
-    let (mut draining, mut abandoned, mut time_up) = (false, false, false);
-    loop {
-        // Short waits, since tokio's timers stand still during a suspend and the deadline does not.
-        let nap = Duration::from_millis(if time_up || status.is_some() { 2 } else { 100 });
-        let wake = (clock::monotonic() + nap).min(if time_up { Duration::MAX } else { deadline });
-        tokio::select! {
-            biased;
-            count = socket.read_buf(&mut received), if !abandoned => abandoned = !count.is_ok_and(|count| count > 0),
-            _ = signals.next() => {}
-            () = clock::sleep_until(wake), if group.is_some() => {}
+impl Keeper {
+    /// Waits for an order or a signal, but no longer than `patience`.
+    fn wait(&self, patience: Option<Duration>) -> io::Result<()> {
+        let mut sources =
+            [PollFd::new(&self.run, PollFlags::IN), PollFd::new(&self.signals, PollFlags::IN)];
+        match poll(&mut sources, patience.and_then(|time| time.try_into().ok()).as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
         }
-        while let Some(bytes) = received.first_chunk().copied() {
-            received.drain(..ORDER_SIZE);
-            match Order::decode(bytes) {
-                Some(Order::Deadline(later)) => deadline = later,
-                Some(Order::Start(_)) if clock::monotonic() >= deadline => {
-                    return Ok(Outcome::TimeUp);
+        while self.signals.receive().is_ok() {}
+        Ok(())
+    }
+
+    fn next_order(&self) -> Result<Option<Order>, Why> {
+        match self.run.receive() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
+            received => received.map(Some).map_err(|_| Why::Alone),
+        }
+    }
+
+    /// Gives the last report. Every group of the program has been killed by then.
+    fn serve(&mut self, words: &[OsString]) -> io::Result<Report> {
+        // Dropped in reverse, so the fuse is there until the tripwire has gone off.
+        let (mut fuse, tripwire) = (Fuse::new()?, Tripwire::new()?);
+        let start = loop {
+            self.wait(None)?;
+            match self.next_order() {
+                Ok(Some(Order::Start(start))) => break start,
+                Ok(_) => {}
+                Err(why) => return Ok(Report::Killing(why)),
+            }
+        };
+        if clock::uptime() >= start.deadline.kill_at {
+            return Ok(Report::Killing(Why::GrantEnding));
+        }
+        fuse.set(start.deadline.fuse_at)?;
+        let mut program = Program::new(self.launch(words, &start, &tripwire)?, start);
+        self.run.send(Report::Started(program.id));
+        let run = self.run.clone();
+        let _scout = Scout::start(self.family.clone(), move |error| {
+            let error = root_cause(&error);
+            run.send(Report::Trouble(format!("cannot watch the program's groups: {error}")));
+        })?;
+        let last = self.supervise(&mut program, &mut fuse);
+        // Until it is reaped, its id cannot pass to another process. The tripwire does the same.
+        if !program.has_ended {
+            family::signal(-program.id, SIGKILL).ok();
+        }
+        last
+    }
+
+    fn launch(&self, words: &[OsString], start: &Start, tripwire: &Tripwire) -> io::Result<i32> {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]);
+        tripwire.aim_at(&mut command);
+        os::die_with_parent(&mut command);
+        let is_for_run = |name: &&str| env::var(name) == Ok(parent_id().to_string());
+        let addressed = ADDRESSED.into_iter().filter(is_for_run).map(|name| (name, None));
+        let epoch = ("ELECTD_EPOCH", Some(start.epoch.to_string()));
+        children::set_variables(&mut command, addressed.chain([epoch]).collect());
+        if start.in_foreground {
+            children::start_in_foreground(&mut command);
+        }
+        // Last, since taking the terminal needs SIGTTOU blocked.
+        self.signals.restore_in(&mut command);
+        Ok(command.spawn()?.id() as i32)
+    }
+
+    fn supervise(&mut self, program: &mut Program, fuse: &mut Fuse) -> io::Result<Report> {
+        loop {
+            let any_left = self.family.reap(|id, status| {
+                if let Some(report) = (id == program.id).then(|| program.changed(status)).flatten()
+                {
+                    self.run.send(report);
                 }
-                Some(Order::Start(epoch)) => match start(words, epoch) {
-                    Ok(id) => group = Some(id),
-                    Err(outcome) => return Ok(outcome),
-                },
-                Some(Order::Signal(signal)) => {
-                    draining |= ENDING.contains(&signal);
-                    family::signal(group, signal);
+            });
+            if !any_left {
+                return Ok(Report::Clear);
+            }
+            let outcome = match self.next_order() {
+                Ok(Some(order)) => program.obey(order),
+                Ok(None) => program.stop_orphans(&self.family),
+                Err(why) => return Ok(Report::Killing(why)),
+            };
+            outcome.unwrap_or_else(|trouble| self.run.send(Report::Trouble(trouble)));
+            let (end, why) = program.end();
+            let Some(left) = end.checked_sub(clock::uptime()) else {
+                return Ok(Report::Killing(why));
+            };
+            fuse.set(program.deadline.fuse_at)?;
+            self.wait(Some(if program.has_ended { left.min(ORPHAN_POLL) } else { left }))?;
+        }
+    }
+}
+
+struct Program {
+    id: i32,
+    start: Start,
+    /// The latest from `run`.
+    offered: Deadline,
+    /// The one in force. A suspended program's stands still, as a frozen application's would.
+    deadline: Deadline,
+    is_suspended: bool,
+    has_ended: bool,
+    /// Whether its end was asked for.
+    is_ending: bool,
+    drain_ends: Option<Duration>,
+    /// The processes that have had the stop signal.
+    told: BTreeSet<i32>,
+}
+
+impl Program {
+    fn new(id: i32, start: Start) -> Self {
+        Self {
+            id,
+            start,
+            offered: start.deadline,
+            deadline: start.deadline,
+            is_suspended: false,
+            has_ended: false,
+            is_ending: false,
+            drain_ends: None,
+            told: BTreeSet::new(),
+        }
+    }
+
+    fn changed(&mut self, status: WaitStatus) -> Option<Report> {
+        if self.has_ended {
+            return None;
+        }
+        self.is_suspended = status.stopped();
+        if let Some(signal) = status.stopping_signal() {
+            return Some(Report::Suspended(signal));
+        }
+        self.deadline = self.offered;
+        let code = status.exit_status().map(|code| Exit::Code(code as u8));
+        let exit = code.or(status.terminating_signal().map(Exit::Signal))?;
+        self.has_ended = true;
+        self.begin_drain();
+        Some(Report::Ended(exit))
+    }
+
+    fn begin_drain(&mut self) {
+        self.drain_ends.get_or_insert(clock::uptime() + self.start.drain_timeout);
+    }
+
+    fn obey(&mut self, order: Order) -> Result<(), String> {
+        match order {
+            Order::Start(_) => Ok(()),
+            Order::Extend(deadline) => {
+                self.offered = deadline;
+                if !self.is_suspended {
+                    self.deadline = deadline;
                 }
-                None => {}
+                Ok(())
+            }
+            Order::Stop => {
+                self.begin_drain();
+                let signal = Some(self.start.stop_signal).filter(|_| !self.told.contains(&self.id));
+                signal.map_or(Ok(()), |signal| self.signal(signal, false, true))
+            }
+            Order::Signal { signal, whole_group, ending } => {
+                self.signal(signal, whole_group, ending)
             }
         }
-        let reaped = family::reap(group);
-        status = status.or(reaped.status);
-        // Where orphans cannot be adopted, the group is all that is known of them.
-        let group_left = group.is_some_and(|group| process::test_kill_process_group(group).is_ok());
-        if (group.is_some() || abandoned) && !reaped.children_left && !group_left {
-            return Ok(status.filter(|_| !time_up).map_or(Outcome::TimeUp, Outcome::Exited));
+    }
+
+    fn signal(&mut self, signal: Number, whole_group: bool, ending: bool) -> Result<(), String> {
+        if self.has_ended {
+            return Ok(());
         }
-        time_up |= group.is_some() && (abandoned || clock::monotonic() >= deadline);
-        // A wrapper script dies at once on SIGTERM, while its children still drain.
-        if time_up || status.is_some() && !draining {
-            family::signal(group.filter(|_| group_left), Signal::KILL);
+        self.is_ending |= ending;
+        if signal == self.start.stop_signal {
+            self.told.insert(self.id);
+        }
+        family::signal(if whole_group { -self.id } else { self.id }, signal)?;
+        // A suspended process does nothing about a signal until it is continued.
+        if ending && self.is_suspended { family::signal(-self.id, SIGCONT) } else { Ok(()) }
+    }
+
+    /// Each process gets the stop signal once its parent is gone, and may then stop its own
+    /// children in its own way. A wrapper script dies at once, and so passes the turn to its worker.
+    fn stop_orphans(&mut self, family: &Family) -> Result<(), String> {
+        if !(self.has_ended && self.is_ending) {
+            return Ok(());
+        }
+        let members = family.members().map_err(|error| root_cause(&error))?;
+        let orphans = members.into_iter().filter(family::is_child);
+        orphans.filter(|orphan| self.told.insert(orphan.id)).try_for_each(|orphan| {
+            family::signal(orphan.id, self.start.stop_signal)?;
+            family::signal(orphan.id, SIGCONT)
+        })
+    }
+
+    /// When all that is left must be killed.
+    fn end(&self) -> (Duration, Why) {
+        let kill_at = self.deadline.kill_at;
+        match self.drain_ends {
+            _ if self.has_ended && !self.is_ending => (Duration::ZERO, Why::LeftBehind),
+            Some(drain_ends) if drain_ends <= kill_at => (drain_ends, Why::DrainOver),
+            _ if self.is_suspended => (kill_at, Why::Suspended),
+            _ => (kill_at, Why::GrantEnding),
         }
     }
 }

@@ -1,139 +1,161 @@
 //! `electd run`: runs an unmodified program only while this node holds a campaign.
 //!
 //! This process campaigns, and a second, the `keeper`, is the program's parent. Each stops the
-//! program in time if the other is frozen or killed.
+//! program in time if the other is frozen or killed, and the kernel does if both are.
 
+mod channel;
 mod family;
-mod keeper;
+pub mod keeper;
+mod scout;
+mod terminal;
+mod turn;
 
-use std::{ffi::OsString, io, process::ExitCode, time::Duration};
+use std::{ffi::OsString, io, process::ExitCode};
 
 use clap::Args;
-use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_stream::{Stream, StreamExt, StreamMap, wrappers::SignalStream};
+use tokio::io::{Interest, unix::AsyncFd};
 
-pub use keeper::{KeeperOptions, keep};
-
-use self::keeper::{Keeper, Order, Outcome};
+use self::{channel::Exit, family::Family, terminal::Terminal, turn::Turn};
 use super::{Failure, Target, serve::start_logging};
 use crate::{
-    client::{Campaign, Guard},
-    os,
+    client::Campaign,
+    os::{
+        self, children,
+        signals::{
+            self, Number, Received, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM,
+            SIGTSTP, SIGTTIN, SIGTTOU, Signals,
+        },
+        tripwire::{Fuse, Tripwire},
+    },
     settings::Logging,
+    text::root_cause,
 };
 
-/// These are passed on to the program, and end `run` too.
-const ENDING: [Signal; 3] = [Signal::TERM, Signal::INT, Signal::QUIT];
-const PASSED_ON: [Signal; 4] = [Signal::HUP, Signal::USR1, Signal::USR2, Signal::WINCH];
+/// The signals with which a terminal suspends a job.
+const SUSPENDING: [Number; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 
 #[derive(Debug, Args)]
 pub struct Options {
     #[command(flatten)]
     target: Target,
+    /// The signal that asks the program to stop. It also ends a `run` that is waiting
+    #[arg(long, value_name = "SIGNAL", default_value = "TERM", value_parser = stop_signal)]
+    stop_signal: Number,
     /// The program and its arguments. It finds its epoch in ELECTD_EPOCH
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
-/// Catches the signals above, and SIGCHLD.
-fn signals() -> io::Result<impl Stream<Item = Signal> + Unpin> {
-    let mut all = StreamMap::new();
-    for number in ENDING.into_iter().chain(PASSED_ON).chain([Signal::CHILD]) {
-        let stream = SignalStream::new(signal(SignalKind::from_raw(number.as_raw()))?);
-        all.insert(number.as_raw(), stream.map(move |()| number));
+fn stop_signal(text: &str) -> Result<Number, &'static str> {
+    match signals::parse(text) {
+        Some(SIGCHLD | SIGCONT | SIGSTOP) => Err("that signal cannot ask a program to stop"),
+        parsed => parsed.ok_or("give a signal's name or number, such as TERM, USR1 or 15"),
     }
-    Ok(all.map(|(_, number)| number))
+}
+
+/// What lasts from one leadership to the next.
+struct Runner {
+    stop_signal: Number,
+    signals: AsyncFd<Signals>,
+    family: Family,
+    terminal: Option<Terminal>,
 }
 
 pub(super) async fn run(options: Options) -> Result<ExitCode, Failure> {
-    let _flush = start_logging(Logging { json: options.target.json, level: tracing::Level::INFO });
-    os::adopt_orphans()?;
-    let mut signals = signals()?;
-    let mut campaign = options.target.client()?.campaign();
-    let outcome = take_turns(&options.command, &mut campaign, &mut signals).await;
+    let mut runner = Runner {
+        stop_signal: options.stop_signal,
+        signals: os::readable(Signals::catch()?)?,
+        family: ensure_power_to_kill()?,
+        terminal: Terminal::open(),
+    };
+    let log = start_logging(Logging { json: options.target.json, level: tracing::Level::INFO });
+    let mut campaign = options.target.client()?.campaign_until_stopped();
+    let exit = runner.take_turns(&options.command, &mut campaign).await;
     campaign.close().await;
-    outcome
+    drop(log);
+    let exit = exit?;
+    // Shells and service managers tell these from an exit with the same status.
+    if let Exit::Signal(signal @ (SIGHUP | SIGINT | SIGTERM)) = exit {
+        signals::suffer(signal);
+    }
+    Ok(exit.status().into())
 }
 
-async fn take_turns(
-    command: &[OsString],
-    campaign: &mut Campaign,
-    signals: &mut (impl Stream<Item = Signal> + Unpin),
-) -> Result<ExitCode, Failure> {
-    loop {
-        // Started ahead, so that it adds nothing to a handover.
-        let keeper = Keeper::start(command)?;
-        let mut won = std::pin::pin!(campaign.won());
-        let guard = loop {
-            tokio::select! {
-                guard = &mut won => break guard?,
-                Some(signal) = signals.next() => {
-                    family::reap(None);
-                    if ENDING.contains(&signal) {
-                        return Ok(ExitCode::SUCCESS);
+/// Refuses to start a program that it could not stop.
+fn ensure_power_to_kill() -> Result<Family, Failure> {
+    let refusal = |why: &str| Failure::Usage(format!("could not stop the program in time: {why}"));
+    if children::can_slip_out_of_reach()? {
+        return Err(refusal(
+            "with CAP_SETUID it can become another user, whom only CAP_KILL may signal; \
+             add the capability KILL, or drop SETUID",
+        ));
+    }
+    Fuse::new().and(Tripwire::new()).map_err(|error| {
+        refusal(&format!(
+            "the kernel gives no timer or no signal on a pipe: {}",
+            root_cause(&error)
+        ))
+    })?;
+    Family::found().map_err(|error| {
+        let error = root_cause(&error);
+        refusal(&format!(
+            "cannot list its processes in /proc: {error}; mount this namespace's /proc"
+        ))
+    })
+}
+
+impl Runner {
+    async fn take_turns(
+        &mut self,
+        command: &[OsString],
+        campaign: &mut Campaign,
+    ) -> Result<Exit, Failure> {
+        loop {
+            // Started ahead, so that it adds nothing to a handover.
+            let keeper = os::readable(keeper::spawn(command, self.signals.get_ref())?)?;
+            let mut won = std::pin::pin!(campaign.won());
+            let guard = loop {
+                tokio::select! {
+                    biased;
+                    received = self.next_signal() => {
+                        if let Some(exit) = self.standing_by(received?) {
+                            return Ok(exit);
+                        }
                     }
+                    guard = &mut won => break guard?,
                 }
+            };
+            if let Some(exit) = Turn::take(self, &guard, keeper).await {
+                return Ok(exit);
             }
-        };
-        if let Some(status) = turn(&guard, keeper, signals).await {
-            return Ok(status.into());
         }
     }
-}
 
-/// Runs the program under one epoch, and returns only when all of its processes are gone. Gives the
-/// status to exit with, or `None` to campaign again.
-async fn turn(
-    guard: &Guard,
-    mut keeper: Keeper,
-    signals: &mut (impl Stream<Item = Signal> + Unpin),
-) -> Option<u8> {
-    let (epoch, mut deadlines) = (guard.epoch(), guard.deadlines());
-    keeper.order(Order::Deadline(deadlines.next().await?));
-    keeper.order(Order::Start(epoch));
-    tracing::info!(epoch, "leading: starting the program");
-    // Whether the election has asked for its end, and whether a signal has.
-    let (mut deposed, mut ending) = (false, false);
-    let outcome = loop {
-        tokio::select! {
-            biased;
-            outcome = keeper.outcome() => break outcome,
-            () = guard.lost() => break None,
-            Some(deadline) = deadlines.next() => keeper.order(Order::Deadline(deadline)),
-            () = guard.stop_requested(), if !deposed && !ending => {
-                deposed = true;
-                keeper.order(Order::Signal(Signal::TERM));
-                tracing::info!(epoch, "handing over: asked the program to stop");
-            }
-            Some(signal) = signals.next() => {
-                ending |= ENDING.contains(&signal);
-                family::reap(None);
-                if signal != Signal::CHILD {
-                    keeper.order(Order::Signal(signal));
-                }
+    /// The next one that is meant for the program.
+    async fn next_signal(&mut self) -> io::Result<Received> {
+        loop {
+            match self.signals.async_io(Interest::READABLE, Signals::receive).await? {
+                Received { signal: SIGCHLD, .. } => drop(self.family.reap(|_, _| {})),
+                received => return Ok(received),
             }
         }
-    };
-    let status = match outcome {
-        Some(Outcome::Exited(status)) => {
-            tracing::info!(epoch, status, "the program has ended");
-            status
+    }
+
+    /// Whether a signal asks for the end of the program, and so of `run`. One that `run` was started
+    /// to ignore, as under `nohup` or after `&` in a script, asks for nothing.
+    fn is_ending(&self, signal: Number) -> bool {
+        let hangs_up =
+            signal == SIGHUP && self.terminal.as_ref().is_some_and(Terminal::has_hung_up);
+        let usual = matches!(signal, SIGTERM | SIGINT | SIGQUIT) || hangs_up;
+        signal == self.stop_signal || usual && !signals::is_ignored(signal)
+    }
+
+    /// A standby that is told to end has not done its job, so it must not end as a success. It
+    /// ignores other signals, such as a reload that was sent to every replica.
+    fn standing_by(&self, Received { signal, from_terminal }: Received) -> Option<Exit> {
+        if from_terminal && SUSPENDING.contains(&signal) {
+            signals::suffer(signal);
         }
-        Some(Outcome::NotStarted(status, error)) => {
-            tracing::error!(error, "cannot start the program");
-            return Some(status);
-        }
-        Some(Outcome::TimeUp) | None => {
-            drop(keeper);
-            while family::reap(None).children_left {
-                family::signal(None, Signal::KILL);
-                tokio::time::sleep(Duration::from_millis(1)).await;
-            }
-            tracing::warn!(epoch, "the grant is running out: killed the program");
-            deposed = true;
-            128 + Signal::KILL.as_raw() as u8
-        }
-    };
-    (ending || !deposed).then_some(status)
+        self.is_ending(signal).then_some(Exit::Signal(signal))
+    }
 }

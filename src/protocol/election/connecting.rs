@@ -12,7 +12,7 @@ use crate::protocol::{
 impl Election {
     pub(super) fn opened(&mut self, connection: Connection, address: IpAddr) {
         let now = self.time();
-        self.admission.open(now, &self.config, connection, address, &mut self.outputs);
+        self.admission.open(self.now, &self.config, connection, address, &mut self.outputs);
         if connection.dialled || connection.peer > self.config.me.id {
             self.dialer.opened(now, connection.peer);
         }
@@ -101,15 +101,13 @@ impl Election {
     ) -> Result<(), Failure> {
         let (now, peer) = (self.time(), connection.peer);
         if !pending.greeted {
-            admission::greet(&self.config, connection, &mut self.outputs);
+            admission::greet(self.now, &self.config, connection, &mut self.outputs);
         }
         let checked = admission::check(&self.config, connection, hello);
-        if let Some(grantor) = &mut self.grantor {
+        if let Some(grantor) = self.grantor.as_mut().filter(|_| self.config.is_voter(peer)) {
             match checked.as_ref().map_err(|failure| failure.refusal) {
                 Ok(()) => grantor.note_peer_lease(hello.lease),
-                Err(Some(Cause::Voters)) if self.config.is_voter(peer) => {
-                    grantor.note_other_list(now, hello.lease);
-                }
+                Err(Some(Cause::Voters)) => grantor.note_other_list(now, hello.lease),
                 Err(_) => {}
             }
         }

@@ -42,21 +42,30 @@ impl Election {
         }
     }
 
-    /// A peer saw a later leadership than this one. That takes lost state files and a wrong wall
-    /// clock, and a new election lifts the epoch past it.
+    /// A peer has seen `epoch` lead. If state files were lost while epochs were ahead of the clocks,
+    /// only that peer remembers it, and the present leader's may be lower. A new election lifts it.
     pub(super) fn note_peer_epoch(&mut self, epoch: Epoch) {
-        if self.leading().is_some_and(|(tenure, _)| tenure.epoch < epoch) {
-            self.begin_handover(None);
+        let is_news = self.grantor.as_mut().is_some_and(|grantor| grantor.raise(epoch));
+        if let Some((leader, _)) = self.first_hand().filter(|(known, _)| known.tenure.epoch < epoch)
+        {
+            if is_news {
+                // The next claim must know of it, and the claimant may have no link to that peer.
+                self.links.announce_again();
+                self.ping();
+            }
+            self.step_down(
+                None,
+                StepDown { epoch: leader.tenure.epoch, successor: Successor::Any },
+            );
         }
     }
 
     pub(super) fn answer_campaign(&mut self) {
         let offer = self.claimant.as_ref().and_then(|claimant| {
-            let drain_until = self.handover.map_or(Time::NEVER, |handover| handover.drain_until);
             Some(Offer {
                 epoch: claimant.tenure.epoch,
-                until: claimant.leads_until()?.min(drain_until),
-                stop_requested: self.handover.is_some(),
+                until: claimant.leads_until()?,
+                drain_until: self.handover.map(|handover| handover.drain_until),
                 shortest_lease: claimant
                     .shortest_lease(self.links.shortest_lease(self.config.lease)),
             })

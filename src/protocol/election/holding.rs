@@ -2,7 +2,7 @@
 
 use super::Election;
 use crate::protocol::{
-    Claim, Epoch, Grant, Message, NodeId, Output, Refusal, Tenure, Time,
+    Claim, Disk, Epoch, Event, Grant, Message, NodeId, Output, Refusal, Tenure, Time,
     claimant::Claimant,
     grantor::{Grantor, Verdict},
     links::Known,
@@ -40,7 +40,11 @@ impl Election {
         let now = self.time();
         self.campaign.expire(now);
         if let Some(grantor) = &mut self.grantor {
+            let before = grantor.disk();
             grantor.expire(self.now);
+            if (before, grantor.disk()) == (Disk::Well, Disk::Slow) {
+                self.outputs.push(Output::Event(Event::SlowDisk));
+            }
         }
         if self.claimant.as_ref().is_some_and(|claimant| now >= claimant.expires()) {
             self.release(None);
@@ -65,6 +69,7 @@ impl Election {
         let now = self.time();
         loop {
             self.send_claim();
+            self.set_floor();
             let Some(verdict) = self.grantor.as_mut().and_then(|g| g.next_verdict(now)) else {
                 break;
             };
@@ -89,6 +94,16 @@ impl Election {
         let flush = self.shutting_down;
         if let Some(stored) = self.grantor.as_mut().and_then(|g| g.next_write(now, flush)) {
             self.outputs.push(Output::Store(stored));
+        }
+    }
+
+    pub(super) fn set_floor(&mut self) {
+        let (now, majority) = (self.now, self.config.majority());
+        let clocks = self.links.voters().filter_map(|link| link.wall(now.monotonic));
+        let floor =
+            self.grantor.as_mut().and_then(|grantor| grantor.set_floor(now, clocks, majority));
+        if let Some(floor) = floor.filter(|floor| *floor != now.floor()) {
+            self.outputs.push(Output::Event(Event::ClockOutvoted(now.floor() - floor)));
         }
     }
 

@@ -101,7 +101,9 @@ impl Election {
             contenders: 0,
             nominee: None,
             named_since: None,
-            grantor: config.votes().then(|| Grantor::new(time, config.lease, stored)),
+            grantor: config
+                .votes()
+                .then(|| Grantor::new(time, config.lease, config.epoch_floor, stored)),
             claimant: None,
             following: None,
             appointed: None,
@@ -110,7 +112,7 @@ impl Election {
             established: stored.map_or(0, |stored| stored.established),
             tried: 0,
             yielding: false,
-            campaign: Campaign::new(config.lease),
+            campaign: Campaign::new(config.lease, config.drain_timeout),
             zxid: config.zxid,
             well: config.well,
             shutting_down: false,
@@ -190,6 +192,7 @@ impl Election {
     /// Draws every consequence of the present state, and sends what follows from it.
     fn advance(&mut self) {
         let now = self.time();
+        self.set_floor();
         self.hand_over();
         self.choose();
         self.claim_and_grant();
@@ -204,7 +207,7 @@ impl Election {
     }
 
     fn ping(&mut self) {
-        let now = self.time();
+        let Now { monotonic: now, wall } = self.now;
         let (standing, accepted, addresses) =
             (self.standing(), self.accepted(), self.links.addresses());
         let leader = self.first_hand().filter(|_| self.grantor.is_some()).map(|(known, heard)| {
@@ -218,11 +221,13 @@ impl Election {
             accepted,
             leader: leader.clone(),
             addresses: addresses.clone(),
+            wall: Some(wall),
         };
         self.links.ping(now, news, ping, &mut self.outputs);
     }
 
-    fn accepted(&self) -> Epoch {
+    /// The highest epoch that this node has accepted or seen lead.
+    pub fn accepted(&self) -> Epoch {
         self.grantor.as_ref().map_or(self.established, Grantor::accepted)
     }
 
@@ -233,6 +238,7 @@ impl Election {
             zxid: self.zxid,
             obstacle: self.obstacle_to_holding().or(unlinked),
             granting: self.grantor.as_ref().is_some_and(Grantor::can_grant),
+            disk: self.grantor.as_ref().map(Grantor::disk).unwrap_or_default(),
         }
     }
 

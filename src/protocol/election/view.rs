@@ -131,8 +131,10 @@ impl Election {
         } else {
             "an election is under way".to_owned()
         }];
-        if self.grantor.as_ref().is_some_and(Grantor::is_failing) {
-            parts.push("this node cannot write its state file".to_owned());
+        let disks =
+            self.links.voters().filter_map(|link| Some((&*link.profile.name, link.standing?.disk)));
+        for (name, disk) in [("this node", self.standing().disk)].into_iter().chain(disks) {
+            parts.extend(disk.complaint().map(|complaint| format!("{name} {complaint}")));
         }
         parts.extend(
             self.dialer.absent().map(|(voter, reason)| format!("{}: {reason}", voter.name)),

@@ -1,6 +1,7 @@
 //! Starts real processes, and waits for conditions.
 
 mod cluster;
+pub mod http2;
 pub mod network;
 pub mod peer;
 mod process;
@@ -13,7 +14,7 @@ use std::{
 };
 
 pub use cluster::{Cluster, Node};
-pub use process::{Process, electd, output};
+pub use process::{Process, binary, electd, output};
 pub use referee::Referee;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -71,6 +72,12 @@ pub async fn http(address: &str, method: &str, path: &str) -> Option<(u16, Strin
     soon(stream.read_to_string(&mut answer)).await.ok()?;
     let (head, body) = answer.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
+}
+
+pub fn allow_many_files() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 #[track_caller]

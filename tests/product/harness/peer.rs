@@ -31,6 +31,7 @@ pub fn hello(election: &str, id: i64, name: &str, lease: Duration) -> Message {
         incarnation: 1,
         lease,
         serial: 1,
+        wall: None,
     }))
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    os::unix::process::ExitStatusExt,
     process::{Child, Command, Stdio},
 };
 
@@ -10,9 +11,14 @@ use tempfile::NamedTempFile;
 
 use super::{eventually, until};
 
+/// `BINARY_UNDER_TEST` puts another build in this one's place, to see that a test can fail.
+pub fn binary() -> String {
+    std::env::var("BINARY_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_electd").to_owned())
+}
+
 /// The binary under test, with no settings from the environment.
 pub fn electd<S: AsRef<std::ffi::OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_electd"));
+    let mut command = Command::new(binary());
     command.args(arguments);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("ELECTD_")) {
         command.env_remove(name);
@@ -60,12 +66,15 @@ impl Process {
         until(&format!("the log line {text:?}"), async || self.log().contains(text)).await;
     }
 
-    /// -1 if a signal ended it.
+    /// Minus the signal, if one ended it.
     pub async fn exit_code(&mut self) -> i32 {
-        eventually("the process to exit", async || self.child.try_wait().unwrap())
-            .await
-            .code()
-            .unwrap_or(-1)
+        let status =
+            eventually("the process to exit", async || self.child.try_wait().unwrap()).await;
+        status.code().unwrap_or_else(|| -status.signal().unwrap())
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     pub fn descriptors(&self) -> usize {
@@ -73,8 +82,16 @@ impl Process {
     }
 
     pub fn resident_kibibytes(&self) -> usize {
+        self.kibibytes("VmRSS")
+    }
+
+    pub fn peak_kibibytes(&self) -> usize {
+        self.kibibytes("VmHWM")
+    }
+
+    fn kibibytes(&self, field: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmRSS")).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 }

@@ -1,27 +1,41 @@
 //! `electd run`.
 
+mod exclusion;
+mod terminal;
+mod unwrapped;
+
 use std::{fs, process::Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{
     applications::campaigning,
-    harness::{Node, Process, assert_contains, electd, eventually, until},
+    harness::{Cluster, Node, Process, assert_contains, binary, electd, eventually, until},
 };
 
 /// Announces a grandchild that has left the process group, and ignores SIGTERM as it does itself.
 const STUBBORN: &str = r#"trap '' TERM; setsid sleep 100 & echo "working $ELECTD_EPOCH $!"; wait"#;
 
+/// Announces itself, and then waits for a signal.
+const PLAIN: &str = r#"echo "working $ELECTD_EPOCH $$"; exec sleep 100"#;
+
 fn run(node: &Node, script: &str) -> Process {
-    Process::start(&mut electd([
-        "run",
-        "--endpoint",
-        &node.flags["grpc"],
-        "--",
-        "sh",
-        "-c",
-        script,
-    ]))
+    run_with(node, &["--", "sh", "-c", script])
+}
+
+fn run_with(node: &Node, words: &[&str]) -> Process {
+    Process::start(electd(["run", "--endpoint", &node.flags["grpc"]]).args(words))
+}
+
+/// Says `overlap` if process `id` still runs.
+fn successor_of(id: i32, node: &Node) -> Process {
+    run(node, &format!("grep -qs ') [^Z] ' /proc/{id}/stat && echo overlap; {PLAIN}"))
+}
+
+fn alone() -> Cluster {
+    let mut cluster = Cluster::new(1, 0);
+    cluster[1].set("candidate", "campaign").start();
+    cluster
 }
 
 /// The epoch and process id that the program announced at its nth start.
@@ -61,7 +75,7 @@ async fn a_handover_waits_for_the_whole_group_to_drain_and_it_campaigns_again() 
     let first = run(&cluster[1], &script);
     let (epoch, _) = working(&first, 0).await;
     assert_eq!(cluster.agreed_above(0).await, (1, epoch));
-    let second = run(&cluster[2], r#"echo "working $ELECTD_EPOCH $$"; exec sleep 100"#);
+    let second = run(&cluster[2], PLAIN);
     until("the handover", async || cluster[1].client().reelect(Some("2"), None).await.is_ok())
         .await;
     assert!(working(&second, 0).await.0 > epoch && drained.exists());
@@ -79,9 +93,7 @@ async fn the_group_is_gone_before_the_next_starts_whatever_fails() {
         cluster[1].set("drain-timeout", "1s").start();
         let first = run(&cluster[1], STUBBORN);
         let (_, grandchild) = working(&first, 0).await;
-        let check =
-            format!(r#"grep -qs ') [^Z] ' /proc/{grandchild}/stat && echo overlap; {STUBBORN}"#);
-        let second = run(&cluster[2], &check);
+        let second = successor_of(grandchild, &cluster[2]);
         cluster[1].sees_eligible(2).await;
         let id = match victim {
             "sidecar" => cluster[1].process().id(),
@@ -89,10 +101,6 @@ async fn the_group_is_gone_before_the_next_starts_whatever_fails() {
             _ => child_of(first.id()),
         };
         send(id, signal);
-        if victim == "keeper" && signal == Signal::STOP {
-            // Until then, the program has every right to run.
-            cluster[2].client().reelect(None, None).await.unwrap();
-        }
         working(&second, 0).await;
         assert!(
             !second.log().contains("overlap\n") && !is_running(grandchild),
@@ -133,8 +141,10 @@ async fn it_forwards_signals_and_ends_on_sigterm() {
 
     let mut waiting = run(&cluster[1], script);
     waiting.logs("another campaign is open").await;
+    waiting.signal(Signal::HUP);
     waiting.signal(Signal::TERM);
-    assert_eq!(waiting.exit_code().await, 0);
+    // A Job that never ran must not be marked complete.
+    assert_eq!(waiting.exit_code().await, -Signal::TERM.as_raw());
     // As a service manager does, which signals every process.
     send(child_of(leading.id()), Signal::TERM);
     leading.signal(Signal::TERM);
@@ -150,14 +160,7 @@ async fn it_forwards_signals_and_ends_on_sigterm() {
 async fn it_outlives_an_upgrade_of_its_binary() {
     let cluster = campaigning();
     let installed = cluster.path("electd");
-    assert!(
-        Command::new("cp")
-            .arg(env!("CARGO_BIN_EXE_electd"))
-            .arg(&installed)
-            .status()
-            .unwrap()
-            .success()
-    );
+    assert!(Command::new("cp").arg(binary()).arg(&installed).status().unwrap().success());
     let script = r#"echo "working $ELECTD_EPOCH $$"; exec sleep 100"#;
     let run = Process::start(Command::new(&installed).args([
         "run",
@@ -179,14 +182,7 @@ async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {
     let cluster = campaigning();
     let script = r#"(sleep 0.01 & echo $! >"$0"); while [ -e /proc/$(cat "$0") ]; do sleep 0.01; done; echo "working 0 $PPID"; exec sleep 100"#;
     let mut command = Command::new("unshare");
-    command.args([
-        "--pid",
-        "--mount-proc",
-        "--kill-child",
-        env!("CARGO_BIN_EXE_electd"),
-        "run",
-        "--endpoint",
-    ]);
+    command.args(["--pid", "--mount-proc", "--kill-child", &binary(), "run", "--endpoint"]);
     let mut outer = Process::start(
         command
             .args([&cluster[1].flags["grpc"], "--", "sh", "-c", script])
@@ -195,4 +191,11 @@ async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {
     working(&outer, 0).await;
     send(child_of(outer.id()), Signal::TERM);
     assert_eq!(outer.exit_code().await, 143);
+
+    let leading = run(&cluster[1], PLAIN);
+    working(&leading, 0).await;
+    let mut waiting = Process::start(&mut command);
+    waiting.logs("another campaign is open").await;
+    send(child_of(waiting.id()), Signal::TERM);
+    assert_eq!(waiting.exit_code().await, 143);
 }

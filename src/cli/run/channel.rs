@@ -1,0 +1,143 @@
+//! What `run` and its keeper say to each other, and the socket that carries it.
+
+use std::{
+    io,
+    marker::PhantomData,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    time::Duration,
+};
+
+use rustix::{
+    io::Errno,
+    net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType},
+};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::os::signals::Number;
+
+/// From `run` to the keeper.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) enum Order {
+    Start(Start),
+    Extend(Deadline),
+    /// Ask the program to stop, and kill it after the drain.
+    Stop,
+    /// Pass a signal on. If it is `ending`, what the program leaves behind may drain too.
+    Signal {
+        signal: Number,
+        whole_group: bool,
+        ending: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) struct Start {
+    pub epoch: i64,
+    pub deadline: Deadline,
+    pub stop_signal: Number,
+    pub drain_timeout: Duration,
+    pub in_foreground: bool,
+}
+
+/// On [`crate::clock::uptime`].
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub(super) struct Deadline {
+    /// When the keeper kills the program.
+    pub kill_at: Duration,
+    /// When the kernel does, if the keeper has not. The grant ends later still.
+    pub fuse_at: Duration,
+}
+
+/// From the keeper to `run`.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) enum Report {
+    /// With the program's id, which is also its group's.
+    Started(i32),
+    /// With a shell's status for that, and the reason.
+    NotStarted(u8, String),
+    /// A signal has stopped the program.
+    Suspended(Number),
+    Trouble(String),
+    /// The program has ended. Other processes of it may be left.
+    Ended(Exit),
+    /// The last report: no process is left.
+    Clear,
+    /// The last report: the keeper is killing what is left.
+    Killing(Why),
+}
+
+/// How a process ends.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub(super) enum Exit {
+    Code(u8),
+    Signal(Number),
+}
+
+impl Exit {
+    /// As a shell shows it.
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Eq, Serialize)]
+pub(super) enum Why {
+    GrantEnding,
+    DrainOver,
+    Suspended,
+    /// The program ended unasked.
+    LeftBehind,
+    /// The other of the two processes is gone.
+    Alone,
+}
+
+/// One end of a socket pair that keeps messages whole, and never waits.
+#[derive(Debug)]
+pub(super) struct Channel<Out, In>(OwnedFd, PhantomData<(Out, In)>);
+
+pub(super) fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    Ok(net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?)
+}
+
+impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
+    pub fn new(socket: OwnedFd) -> Self {
+        Self(socket, PhantomData)
+    }
+
+    /// A receiver that is gone or frozen can no longer be relied on, so a failure ends the channel.
+    /// What it has already sent can still be received.
+    pub fn send(&self, message: Out) {
+        let bytes = serde_json::to_vec(&message).expect("these types have a JSON form");
+        if net::send(&self.0, &bytes, SendFlags::NOSIGNAL).is_err() {
+            net::shutdown(&self.0, Shutdown::Both).ok();
+        }
+    }
+
+    /// Fails with `WouldBlock` if nothing is waiting, and otherwise only at the channel's end.
+    pub fn receive(&self) -> io::Result<In> {
+        let mut bytes = [0; 8192];
+        loop {
+            match net::recv(&self.0, &mut bytes, RecvFlags::empty()) {
+                // Said once, ahead of the last messages, if the other end left some of ours unread.
+                Err(Errno::CONNRESET) => {}
+                received => return Ok(serde_json::from_slice(&bytes[..received?.0])?),
+            }
+        }
+    }
+}
+
+impl<Out, In> AsFd for Channel<Out, In> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl<Out, In> AsRawFd for Channel<Out, In> {
+    fn as_raw_fd(&self) -> RawFd {
+        self.0.as_raw_fd()
+    }
+}

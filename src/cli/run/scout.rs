@@ -1,0 +1,79 @@
+//! Keeps a tripwire on each process group of the program, so that the keeper's death kills them all.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    io,
+    sync::{Arc, Mutex, MutexGuard},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::io::Errno;
+
+use super::family::Family;
+use crate::os::{children::Process, signals, tripwire::Tripwire};
+
+/// Programs start most of their groups early, so the pauses begin short, and double up to this.
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// On a machine with very many processes, looking takes no more than one part in this many.
+const REST: u32 = 200;
+
+type Tripwires = Mutex<BTreeMap<i32, Tripwire>>;
+
+/// Dropping it kills every group that it has found, at once.
+pub(super) struct Scout(Arc<Tripwires>);
+
+fn lock(tripwires: &Tripwires) -> MutexGuard<'_, BTreeMap<i32, Tripwire>> {
+    tripwires.lock().expect("nothing panics under this lock")
+}
+
+impl Scout {
+    /// Looks from a thread of its own, so that it never holds up a deadline. `trouble` is told of
+    /// the first failure.
+    pub fn start(
+        family: Family,
+        trouble: impl FnOnce(io::Error) + Send + 'static,
+    ) -> io::Result<Self> {
+        let scout = Self(Arc::default());
+        let (tripwires, mut trouble) = (Arc::downgrade(&scout.0), Some(trouble));
+        thread::Builder::new().name("scout".to_owned()).spawn(move || {
+            let mut pause = Duration::from_millis(5);
+            loop {
+                thread::sleep(pause);
+                let (started, members) = (Instant::now(), family.members());
+                let Some(tripwires) = tripwires.upgrade() else { return };
+                if let Err(error) = members.and_then(|members| arm(&tripwires, &members))
+                    && let Some(trouble) = trouble.take()
+                {
+                    trouble(error);
+                }
+                pause = (pause * 2).min(LONGEST_PAUSE.max(started.elapsed() * REST));
+            }
+        })?;
+        Ok(scout)
+    }
+}
+
+impl Drop for Scout {
+    fn drop(&mut self) {
+        lock(&self.0).clear();
+    }
+}
+
+fn arm(tripwires: &Tripwires, members: &[Process]) -> io::Result<()> {
+    let is_gone = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::SRCH);
+    let own_session = nix::unistd::getsid(None)?.as_raw();
+    let mut tripwires = lock(tripwires);
+    tripwires.retain(|group, _| !signals::send(-group, 0).is_err_and(|error| is_gone(&error)));
+    // A member could also join a group of strangers, such as the shell's. That one must live.
+    let is_ours = |member: &&Process| member.group == member.id || member.session != own_session;
+    for member in members.iter().filter(is_ours) {
+        if let Entry::Vacant(entry) = tripwires.entry(member.group) {
+            match entry.insert(Tripwire::new()?).aim(member.group) {
+                Err(error) if !is_gone(&error) => return Err(error),
+                _ => {}
+            }
+        }
+    }
+    Ok(())
+}
