@@ -21,5 +21,6 @@ mod run;
 mod security;
 mod settings;
 mod state_file;
+mod upgrade;
 mod wire;
 mod zookeeper;

@@ -13,6 +13,7 @@ mod patterns;
 mod rules;
 mod safety;
 mod seeds;
+mod transcripts;
 mod world;
 
 use std::time::Duration;

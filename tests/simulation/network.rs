@@ -90,6 +90,9 @@ impl World {
     }
 
     pub fn latency(&mut self) -> Duration {
+        if !self.jitter {
+            return self.delay;
+        }
         let longest = self.delay.as_nanos() as u64;
         Duration::from_nanos(self.random.u64(longest / 4..=longest))
     }

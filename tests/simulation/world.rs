@@ -18,6 +18,7 @@ use crate::{
     checker::Checker,
     host::{Host, Process},
     network::{Packet, Path, Pipe},
+    transcripts::Narrator,
 };
 
 pub const MAX_ID: usize = 12;
@@ -38,6 +39,9 @@ pub struct World {
     pub random: fastrand::Rng,
     /// The longest one-way delay.
     pub delay: Duration,
+    /// Without it, every delay is the longest.
+    pub jitter: bool,
+    pub narrator: Option<Narrator>,
     /// Rewrites each message on its way, given its sender.
     pub tamper: Option<Tamper>,
     pub hosts: Vec<Host>,
@@ -88,6 +92,8 @@ impl World {
             now: Duration::ZERO,
             random: fastrand::Rng::with_seed(0),
             delay: Duration::from_micros(200),
+            jitter: true,
+            narrator: None,
             tamper: None,
             hosts: hosts.collect(),
             applications: Vec::new(),
@@ -162,6 +168,9 @@ impl World {
     }
 
     pub fn note(&mut self, line: String) {
+        if let Some(narrator) = &mut self.narrator {
+            narrator.note(self.now, &line);
+        }
         self.timeline.push((self.now, line));
     }
 
@@ -410,10 +419,16 @@ impl World {
             Output::Dial(to, _) => self.dial(id, to),
             Output::Send(connection, message) => {
                 self.checker.sent(self.now, id, &message);
+                if let Some(narrator) = &mut self.narrator {
+                    narrator.sent(self.now, id, connection.peer, &message);
+                }
                 self.send(connection, Packet::Data(message));
             }
             Output::Close(connection) => self.send(connection, Packet::Close),
             Output::Store(stored) => {
+                if let Some(narrator) = &mut self.narrator {
+                    narrator.stored(self.now, id, &stored);
+                }
                 let earlier = self.host_mut(id).process.as_mut().unwrap().writing.replace(stored);
                 assert!(earlier.is_none(), "node {id} began two writes at once");
                 let incarnation = self.incarnation(id);

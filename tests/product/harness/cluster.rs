@@ -6,7 +6,10 @@ use electd::{client::Client, proto::State};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Process, electd, eventually, free_address, http, output, throughout, until};
+use super::{
+    Process, binary, electd, eventually, free_address, http, output, process::without_settings,
+    throughout, until,
+};
 
 pub struct Node {
     pub id: i64,
@@ -15,6 +18,7 @@ pub struct Node {
     pub flags: BTreeMap<String, String>,
     /// A command that runs the node's, such as `ip netns exec`.
     pub wrapper: Vec<String>,
+    pub binary: String,
     process: Option<Process>,
 }
 
@@ -26,11 +30,10 @@ impl Node {
 
     pub fn command(&self) -> Command {
         let flags = self.flags.iter().map(|(flag, value)| format!("--{flag}={value}"));
-        let direct = electd(["serve".to_owned()].into_iter().chain(flags));
-        let Some((program, arguments)) = self.wrapper.split_first() else { return direct };
-        let mut wrapped = Command::new(program);
-        wrapped.args(arguments).arg(direct.get_program()).args(direct.get_args());
-        wrapped
+        let mut words = self.wrapper.iter().chain([&self.binary]);
+        let mut command = without_settings(words.next().unwrap());
+        command.args(words).arg("serve").args(flags);
+        command
     }
 
     pub fn start(&mut self) {
@@ -142,6 +145,7 @@ impl Cluster {
                 peer: free_address(),
                 flags: BTreeMap::new(),
                 wrapper: Vec::new(),
+                binary: binary(),
                 process: None,
             };
             node.set("id", id).set("name", format!("node-{id}"));

@@ -16,10 +16,16 @@ pub fn binary() -> String {
     std::env::var("BINARY_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_electd").to_owned())
 }
 
-/// The binary under test, with no settings from the environment.
+/// The binary under test.
 pub fn electd<S: AsRef<std::ffi::OsStr>>(arguments: impl IntoIterator<Item = S>) -> Command {
-    let mut command = Command::new(binary());
+    let mut command = without_settings(&binary());
     command.args(arguments);
+    command
+}
+
+/// A command that takes none of electd's settings from the environment.
+pub fn without_settings(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("ELECTD_")) {
         command.env_remove(name);
     }
