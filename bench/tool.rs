@@ -14,7 +14,6 @@ use electd::{
     client::{Client, Update},
     proto::WatchStateRequest,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::Notify,
@@ -63,8 +62,7 @@ async fn contend(client: Client) -> Outcome {
 }
 
 async fn fan_out(endpoint: &str, watchers: usize, connections: usize) -> Outcome {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    electd::os::allow_many_files();
     let clients = (0..connections).map(|_| Client::new(endpoint)).collect::<Result<Vec<_>, _>>()?;
     let (told, all_told) = (Arc::new(AtomicUsize::new(0)), Arc::new(Notify::new()));
     for client in clients.iter().cycle().take(watchers) {

@@ -7,7 +7,15 @@ use std::{
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::os;
+/// The first is not slewed by NTP, but stands still during a suspend. The second is
+/// `CLOCK_MONOTONIC` plus the time spent suspended.
+#[cfg(target_os = "linux")]
+const CLOCKS: (ClockId, ClockId) = (ClockId::MonotonicRaw, ClockId::Boottime);
+/// On macOS this one runs on during sleep.
+#[cfg(not(target_os = "linux"))]
+const CLOCKS: (ClockId, ClockId) = (ClockId::Monotonic, ClockId::Monotonic);
+const RAW: ClockId = CLOCKS.0;
+const UPTIME: ClockId = CLOCKS.1;
 
 fn nanoseconds(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
@@ -21,18 +29,18 @@ pub fn steady() -> Duration {
 }
 
 /// The raw clock, plus the time spent suspended.
-fn steady_from(mut read: impl FnMut(ClockId) -> i64, longest: &AtomicI64) -> Duration {
+pub fn steady_from(mut read: impl FnMut(ClockId) -> i64, longest: &AtomicI64) -> Duration {
     // A pause between the two readings makes this too small, never too large. So the largest so
     // far is the best, and the sum never goes back.
-    let suspended = read(os::UPTIME_CLOCK) - read(ClockId::Monotonic);
+    let suspended = read(UPTIME) - read(ClockId::Monotonic);
     let suspended = longest.fetch_max(suspended, Ordering::Relaxed).max(suspended);
-    Duration::from_nanos((read(os::RAW_CLOCK) + suspended).max(0) as u64)
+    Duration::from_nanos((read(RAW) + suspended).max(0) as u64)
 }
 
 /// The clock of applications and of the kernel's timers, the same in every process of a machine.
 /// NTP slews it, for which every grant leaves room.
 pub fn uptime() -> Duration {
-    Duration::from_nanos(nanoseconds(os::UPTIME_CLOCK) as u64)
+    Duration::from_nanos(nanoseconds(UPTIME) as u64)
 }
 
 /// Milliseconds since 1970.
@@ -44,26 +52,4 @@ pub fn wall() -> i64 {
 /// timers do not count, so whatever matters is also compared with the clock when it is read.
 pub fn sleep_until(deadline: Duration) -> tokio::time::Sleep {
     tokio::time::sleep(deadline.saturating_sub(uptime()))
-}
-
-#[cfg(all(test, target_os = "linux"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_steady_clock_ignores_slewing_counts_suspends_and_never_goes_back() {
-        let longest = AtomicI64::new(i64::MIN);
-        // NTP slows both slewed clocks by a twelfth. `pause` passes after the first reading.
-        let at = |awake: i64, suspended: i64, pause: i64| {
-            let read = |clock| match clock {
-                ClockId::Boottime => awake * 11 / 12 + suspended,
-                ClockId::Monotonic => (awake + pause) * 11 / 12,
-                _ => awake + pause,
-            };
-            steady_from(read, &longest).as_nanos()
-        };
-        assert_eq!([at(1_200, 0, 0), at(2_400, 0, 0)], [1_200, 2_400]);
-        assert_eq!(at(2_400, 5_000, 0), 7_400);
-        assert_eq!(at(2_400, 5_000, 1_200), 8_600);
-    }
 }

@@ -16,8 +16,6 @@ pub const GUESTS: usize = 2_000;
 pub const PEER_HANDSHAKES: usize = 256;
 /// How long a new connection may take to send its handshake or first request.
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
-/// Messages waiting for one peer.
-pub const PEER_QUEUE: usize = 1_024;
 /// Connections to one gRPC listener.
 pub const GRPC_CONNECTIONS: usize = 16_384;
 /// Calls under way on one gRPC listener, streams included.
@@ -82,24 +80,5 @@ impl Budget {
         let peer_handshakes = PEER_HANDSHAKES.min((peer - PEER_RESERVE) / 2);
         let guests = peer - PEER_RESERVE - peer_handshakes;
         Ok(Self { peer, peer_handshakes, guests, http, grpc, grpc_public })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_listeners_together_stay_within_the_descriptors() {
-        for descriptors in [512, 1_024, 4_096, 20_000, 1 << 20] {
-            let budget = Budget::share(descriptors, 3, true).unwrap();
-            assert!(
-                budget.peer + budget.http + budget.grpc + budget.grpc_public + 100 < descriptors
-            );
-            assert!(budget.guests > 0 && budget.peer_handshakes > 0);
-        }
-        let ample = Budget::share(1 << 20, 3, true).unwrap();
-        assert_eq!((ample.guests, ample.grpc_public), (GUESTS, GRPC_CONNECTIONS));
-        assert!(Budget::share(100, 3, false).unwrap_err().contains("ulimit"));
     }
 }

@@ -17,17 +17,12 @@ use std::{
 use prometheus_client::metrics::counter::Counter;
 use socket2::{Domain, Socket, Type};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, UnixListener},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
-/// A byte stream of any kind: TCP, Unix or TLS.
-pub trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
-
-pub type Stream = Box<dyn Transport>;
+use crate::transport::{Stream, unix_path};
 
 /// Where to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,19 +42,13 @@ impl Address {
             Self::Unix(_) => true,
         }
     }
-
-    /// The path in `unix:PATH` or `unix://PATH`.
-    pub fn unix_path(text: &str) -> Option<PathBuf> {
-        let path = text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:"))?;
-        (!path.is_empty()).then(|| path.into())
-    }
 }
 
 impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(path) = Self::unix_path(text) {
+        if let Some(path) = unix_path(text) {
             return Ok(Self::Unix(path));
         }
         let parsed = match text.to_ascii_lowercase().rsplit_once(':') {

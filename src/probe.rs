@@ -89,7 +89,7 @@ impl Probe {
                 None => return judge(response).await,
             }
         }
-        Err(format!("more than {REDIRECTS} redirects"))
+        Err(format!("redirected {REDIRECTS} times"))
     }
 
     async fn get(&self) -> Result<Response<Incoming>, String> {

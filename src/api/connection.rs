@@ -14,10 +14,7 @@ use tokio::{
 use tonic::Status;
 
 use super::memory::{Memory, Pressure};
-use crate::{
-    limits,
-    listener::{Stream, Ticket},
-};
+use crate::{limits, listener::Ticket, transport::Stream};
 
 /// After reading this much, a connection lets the others and its own calls have their turn.
 const TURN: usize = 4096;

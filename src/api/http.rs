@@ -30,6 +30,7 @@ use crate::{
     limits,
     listener::{Accepted, Listener},
     node::Handle,
+    proto,
 };
 
 /// An actor that takes no step in this time is stuck.
@@ -90,8 +91,8 @@ async fn leader(State(node): State<Handle>) -> impl IntoResponse {
     verdict(node.state().is_leader(), "leader\n", "not the leader\n")
 }
 
-async fn state(State(node): State<Handle>) -> Json<Value> {
-    Json(messages::state(&node.config, node.state()).to_json())
+async fn state(State(node): State<Handle>) -> Json<proto::State> {
+    Json(messages::state(&node.config, node.state()))
 }
 
 async fn live(State(node): State<Handle>) -> impl IntoResponse {

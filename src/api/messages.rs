@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    node::Snapshot,
     proto::{self, Role},
-    protocol::{Answer, Candidacy, Config, Member, Profile, ServerState},
+    protocol::{Answer, Candidacy, Config, Member, Profile, ServerState, View},
 };
 
 fn node(profile: &Profile) -> proto::Node {
@@ -16,14 +15,14 @@ fn duration(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }
 
-pub fn state(config: &Config, snapshot: Snapshot) -> proto::State {
-    let role = match &snapshot.leader {
+pub fn state(config: &Config, view: View) -> proto::State {
+    let role = match &view.leader {
         None => Role::Looking,
         Some(leader) if leader.is_self => Role::Leading,
         Some(_) if config.candidacy == Candidacy::Never && !config.votes() => Role::Observing,
         Some(_) => Role::Following,
     };
-    let vote_state = match snapshot.vote.state {
+    let vote_state = match view.vote.state {
         ServerState::Looking => Role::Looking,
         ServerState::Following => Role::Following,
         ServerState::Leading => Role::Leading,
@@ -32,18 +31,18 @@ pub fn state(config: &Config, snapshot: Snapshot) -> proto::State {
     proto::State {
         node: Some(node(&config.me)),
         role: role.into(),
-        is_leader: snapshot.is_leader(),
-        leader: snapshot.leader.as_ref().map(|leader| node(&leader.profile)),
-        epoch: snapshot.epoch().unwrap_or(0),
+        is_leader: view.is_leader(),
+        leader: view.leader.as_ref().map(|leader| node(&leader.profile)),
+        epoch: view.epoch().unwrap_or(0),
         vote: Some(proto::Vote {
-            leader_id: snapshot.vote.candidate.id,
-            zxid: snapshot.vote.candidate.zxid,
-            peer_epoch: snapshot.vote.candidate.epoch,
-            election_epoch: snapshot.vote.round,
+            leader_id: view.vote.candidate.id,
+            zxid: view.vote.candidate.zxid,
+            peer_epoch: view.vote.candidate.epoch,
+            election_epoch: view.vote.round,
             state: vote_state.into(),
         }),
-        reason: snapshot.reason,
-        revision: snapshot.revision,
+        reason: view.reason,
+        revision: view.revision,
     }
 }
 

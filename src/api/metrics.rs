@@ -85,8 +85,8 @@ impl Metrics {
             ("is_leader", "Whether this node holds the lease", i64::from(state.is_leader())),
             ("has_leader", "Whether this node knows a leader", i64::from(state.leader.is_some())),
             ("epoch", "The leader's epoch, or 0", state.epoch().unwrap_or(0)),
-            ("voters", "Configured voters", config.voters.len() as i64),
-            ("majority", "Voters needed to lead", config.majority() as i64),
+            ("voters", "Configured voters", config.voters.ids().len() as i64),
+            ("majority", "Voters needed to lead", config.voters.majority() as i64),
             (
                 "linked_voters",
                 "Voters with a live link, this node included",
@@ -99,7 +99,7 @@ impl Metrics {
         registry.register(
             "epoch_ahead_seconds",
             "How far the highest epoch is ahead of this node's wall clock, or 0",
-            ConstGauge::new(state.epoch_lead().as_secs_f64()),
+            ConstGauge::new(state.epoch_lead(clock::wall()).as_secs_f64()),
         );
         let own = state.leader.filter(|leader| leader.is_self);
         let headroom =

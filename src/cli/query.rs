@@ -55,9 +55,8 @@ impl Query {
             Self::Status(target) => {
                 let client = target.client()?;
                 let (state, members) = tokio::try_join!(client.state(), client.members())?;
-                let listed: Vec<_> = members.iter().map(Member::to_json).collect();
                 let text = format!("{}\n\n{}", headline(&state), table(&state, &members));
-                print(&target, json!({ "state": state.to_json(), "members": listed }), text)?;
+                print(&target, json!({ "state": state, "members": members }), text)?;
                 return Ok(if state.leader.is_some() { 0 } else { NO_LEADER }.into());
             }
             Self::Watch(target) => {
@@ -68,9 +67,7 @@ impl Query {
                     tokio::select! { update = updates.next() => update, () = &mut ended => None }
                 {
                     let (json, text) = match update {
-                        Update::State(state) => {
-                            (json!({ "state": state.to_json() }), headline(&state))
-                        }
+                        Update::State(state) => (json!({ "state": state }), headline(&state)),
                         Update::Unknown(why) => (
                             json!({ "state": null, "error": why.to_string() }),
                             format!("unknown: {why}"),
@@ -87,7 +84,7 @@ impl Query {
                 let started = Instant::now();
                 let state = target.client()?.reelect(to.as_deref(), if_epoch).await?;
                 let text = format!("{}, after {:.1?}", headline(&state), started.elapsed());
-                print(&target, json!({ "state": state.to_json() }), text)?;
+                print(&target, json!({ "state": state }), text)?;
             }
         }
         Ok(ExitCode::SUCCESS)

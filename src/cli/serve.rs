@@ -8,7 +8,7 @@ use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::Sub
 
 use super::Failure;
 use crate::{
-    daemon::{Daemon, block_on},
+    daemon::{Daemon, all_mistakes, block_on},
     settings::{Logging, Mistakes, SETTINGS, Settings, Sources},
 };
 
@@ -77,8 +77,9 @@ pub fn serve(Flags(flags): Flags) -> Result<ExitCode, Failure> {
     let variables = env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
     let usage = |mistakes: Mistakes| Failure::Usage(mistakes.to_string());
-    let settings =
-        Settings::load(&Sources { flags, variables: variables.collect() }).map_err(usage)?;
+    let settings = Settings::load(&Sources { flags, variables: variables.collect() })
+        .map_err(all_mistakes)
+        .map_err(usage)?;
     let _flush = start_logging(settings.logging);
     block_on(Daemon::prepare(settings).map_err(usage)?.run())??;
     Ok(ExitCode::SUCCESS)

@@ -12,7 +12,7 @@ use tonic::{Code, Streaming};
 use super::{Client, Error, Guard, PATIENCE, StopCause, guard::Term};
 use crate::{
     clock,
-    proto::{CampaignRequest, CampaignResponse},
+    proto::{CampaignRequest, CampaignResponse, duration},
 };
 
 const RETRY: Duration = Duration::from_millis(100);
@@ -231,9 +231,6 @@ impl Campaigner {
     }
 
     fn answered(&mut self, answer: CampaignResponse, heartbeats: &mut Heartbeats) {
-        let duration = |field: Option<prost_types::Duration>| {
-            field.and_then(|field| Duration::try_from(field).ok())
-        };
         heartbeats.interval = duration(answer.heartbeat_interval).unwrap_or(RETRY);
         let Some(sent) = heartbeats.sent_at(answer.sequence) else { return };
         let ends = sent.saturating_add(duration(answer.valid_for).unwrap_or_default());

@@ -29,12 +29,12 @@ pub use guard::{Guard, StopCause};
 pub use watch::Update;
 
 use crate::{
-    listener::{Address, Stream},
     proto::{
         CurrentVoteRequest, ForceReelectionRequest, ListMembersRequest, Member,
         ReportProgressRequest, State, election_service_client::ElectionServiceClient,
     },
     text, tls,
+    transport::{Stream, unix_path},
 };
 
 /// How long a connect, or a call that needs no other node, may take.
@@ -84,7 +84,7 @@ pub struct Client {
 }
 
 async fn connect(endpoint: &str, tls: Option<TlsOptions>) -> io::Result<TokioIo<Stream>> {
-    let mut stream: Stream = match Address::unix_path(endpoint) {
+    let mut stream: Stream = match unix_path(endpoint) {
         Some(path) => Box::new(UnixStream::connect(path).await?),
         None => {
             let stream = TcpStream::connect(endpoint).await?;
@@ -144,8 +144,7 @@ impl Client {
                 text::printable(&endpoint)
             ))
         };
-        let authority =
-            if Address::unix_path(&endpoint).is_some() { "localhost:0" } else { &endpoint };
+        let authority = if unix_path(&endpoint).is_some() { "localhost:0" } else { &endpoint };
         let settings = Endpoint::from_shared(format!("http://{authority}")).map_err(|_| wrong())?;
         settings.uri().port().ok_or_else(wrong)?;
         // The pings replace a connection whose far end has vanished.

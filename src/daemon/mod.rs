@@ -27,7 +27,7 @@ use crate::{
     node::{Actor, Handle},
     os, peer,
     protocol::{self, Stored},
-    settings::{Mistakes, Settings},
+    settings::{Invalid, Mistakes, Settings},
     store::{Store, format::Owner},
     tls::Tls,
 };
@@ -75,6 +75,16 @@ fn spawn<T: Send + 'static>(
     thread::Builder::new().name(name.to_owned()).spawn(work)
 }
 
+/// A start that ends with its settings also names the ports that it could not have had.
+pub fn all_mistakes(Invalid { mut mistakes, listeners }: Invalid) -> Mistakes {
+    for (key, address) in
+        listeners.iter().filter(|(_, address)| !matches!(address, Address::Unix(_)))
+    {
+        mistakes.check(key, Bound::new(address));
+    }
+    mistakes
+}
+
 impl Daemon {
     /// Takes the ports, files and locks. Reports all that cannot be had, not just the first.
     pub fn prepare(settings: Settings) -> Result<Self, Mistakes> {
@@ -94,7 +104,7 @@ impl Daemon {
         let tls = settings
             .tls
             .clone()
-            .and_then(|files| mistakes.check("tls_cert", Tls::start(files, &settings.election)));
+            .and_then(|files| mistakes.check("TLS", Tls::start(files, &settings.election)));
         let labeller = (settings.leader_label.clone()).and_then(|label| {
             mistakes.check("leader_label", Labeller::in_cluster(label, &settings.me.name))
         });

@@ -11,9 +11,9 @@ use std::{
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 
-use super::{Counters, Snapshot, actor::Command, snapshot::Roster, time};
+use super::{Counters, actor::Command, roster::Roster, time};
 use crate::protocol::{
-    Answer, CampaignError, Config, Declined, Epoch, Heartbeat, Input, StepDown, Successor,
+    Answer, CampaignError, Config, Declined, Epoch, Heartbeat, Input, StepDown, Successor, View,
 };
 
 /// A request to step down can be lost with a connection, so it is repeated.
@@ -41,7 +41,7 @@ pub struct Handle {
     pub config: Arc<Config>,
     pub counters: Arc<Counters>,
     pub(super) commands: mpsc::Sender<Command>,
-    pub(super) snapshot: watch::Receiver<Snapshot>,
+    pub(super) view: watch::Receiver<View>,
     /// Set by [`Self::relayed`].
     pub(super) relay: Option<watch::Receiver<()>>,
     pub(super) ready: watch::Receiver<bool>,
@@ -49,52 +49,52 @@ pub struct Handle {
     pub(super) declined: broadcast::Sender<Declined>,
 }
 
-/// Reads the clock while it holds the lock; see `Actor::publish`.
-fn current(published: watch::Ref<'_, Snapshot>) -> Snapshot {
-    let mut snapshot = published.clone();
-    snapshot.expire(time());
-    snapshot
+/// Reads the clock while it holds the lock; see `Node::publish`.
+fn current(published: watch::Ref<'_, View>) -> View {
+    let mut view = published.clone();
+    view.expire(time());
+    view
 }
 
 /// Follows the state. One that is slow skips to the newest.
 #[derive(Debug)]
 pub struct Watcher {
-    snapshot: watch::Receiver<Snapshot>,
+    view: watch::Receiver<View>,
     relay: Option<watch::Receiver<()>>,
 }
 
 impl Watcher {
     /// The state, true at this moment.
-    pub fn state(&mut self) -> Snapshot {
-        current(self.snapshot.borrow_and_update())
+    pub fn state(&mut self) -> View {
+        current(self.view.borrow_and_update())
     }
 
     /// Waits for a state that [`Self::state`] has not given. False if the node has stopped.
     pub async fn changed(&mut self) -> bool {
         if let Some(relay) = &mut self.relay {
-            while !self.snapshot.has_changed().unwrap_or(true) && relay.changed().await.is_ok() {}
+            while !self.view.has_changed().unwrap_or(true) && relay.changed().await.is_ok() {}
         }
-        self.snapshot.changed().await.is_ok()
+        self.view.changed().await.is_ok()
     }
 }
 
 impl Handle {
     /// The state, true at this moment.
-    pub fn state(&self) -> Snapshot {
-        current(self.snapshot.borrow())
+    pub fn state(&self) -> View {
+        current(self.view.borrow())
     }
 
     pub fn watch(&self) -> Watcher {
-        Watcher { snapshot: self.snapshot.clone(), relay: self.relay.clone() }
+        Watcher { view: self.view.clone(), relay: self.relay.clone() }
     }
 
     /// A handle whose watchers are woken by one task on the present runtime. The actor then wakes one
     /// task in place of thousands, and they all run before their connections write.
     pub fn relayed(self) -> Self {
         let (changes, relay) = watch::channel(());
-        let mut snapshot = self.snapshot.clone();
+        let mut view = self.view.clone();
         tokio::spawn(async move {
-            while snapshot.changed().await.is_ok() {
+            while view.changed().await.is_ok() {
                 changes.send_replace(());
             }
         });
@@ -142,7 +142,7 @@ impl Handle {
         &self,
         successor: Successor,
         if_epoch: Option<Epoch>,
-    ) -> Result<Snapshot, ReelectError> {
+    ) -> Result<View, ReelectError> {
         let (mut watcher, mut declined) = (self.watch(), self.declined.subscribe());
         let before = watcher.state();
         if before.beside_zookeeper {

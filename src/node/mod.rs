@@ -6,13 +6,12 @@ mod actor;
 mod handle;
 mod ports;
 mod report;
-mod snapshot;
+mod roster;
 
 pub use actor::Actor;
 pub use handle::{Handle, ReelectError};
 pub use ports::{DialRequest, Outbox, PeerEvent, PeerPort, StoreJob, StorePort};
 pub use report::Counters;
-pub use snapshot::Snapshot;
 
 use crate::{
     clock,

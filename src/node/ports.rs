@@ -1,19 +1,15 @@
 //! The channels between the actor and the rooms that do its I/O.
 
 use std::{
-    collections::VecDeque,
     net::{IpAddr, SocketAddr},
     sync::{Arc, Mutex, MutexGuard, mpsc as blocking},
     time::Duration,
 };
 
-use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Notify, mpsc};
 
-use crate::{
-    limits,
-    protocol::{Connection, Failure, Input, Message, NodeId, Stored},
-};
+use super::Counters;
+use crate::protocol::{Connection, Failure, Message, NodeId, SendQueue, Stored};
 
 #[derive(Debug)]
 pub enum PeerEvent {
@@ -21,7 +17,9 @@ pub enum PeerEvent {
     Opened(Connection, IpAddr, Arc<Outbox>),
     /// A connection was turned away before it had an id.
     Stranger(SocketAddr, Failure),
-    Input(Input),
+    Received(Connection, Message),
+    Closed(Connection, Failure),
+    DialFailed(NodeId, Failure),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +38,7 @@ pub struct PeerPort {
 
 #[derive(Debug, Default)]
 struct Queue {
-    messages: VecDeque<Message>,
+    messages: SendQueue,
     closed: bool,
 }
 
@@ -57,17 +55,11 @@ impl Outbox {
         self.queue.lock().expect("nothing panics under this lock")
     }
 
-    /// Returns false if the peer is too far behind. A newer vote replaces an older one, and goes to
-    /// the back, so that it overtakes nothing. A poll (round 0) is not a vote.
+    /// Returns false if the peer is too far behind.
     pub(super) fn push(&self, message: Message) -> bool {
-        let is_vote = |message: &Message| matches!(message, Message::Vote(vote) if vote.round > 0);
-        let mut queue = self.queue();
-        if is_vote(&message) {
-            queue.messages.retain(|older| !is_vote(older));
-        }
-        queue.messages.push_back(message);
+        let has_room = self.queue().messages.push(message);
         self.filled.notify_one();
-        queue.messages.len() <= limits::PEER_QUEUE
+        has_room
     }
 
     pub(super) fn close(&self) {
@@ -81,8 +73,9 @@ impl Outbox {
         loop {
             {
                 let mut queue = self.queue();
-                if !queue.messages.is_empty() {
-                    queue.messages.drain(..).for_each(|message| take(&message));
+                if std::iter::from_fn(|| queue.messages.pop()).map(|message| take(&message)).count()
+                    > 0
+                {
                     return true;
                 }
                 if queue.closed {
@@ -111,8 +104,8 @@ pub enum StoreJob {
 #[derive(Debug)]
 pub struct StorePort {
     pub(super) jobs: blocking::Receiver<StoreJob>,
-    pub(super) events: mpsc::Sender<PeerEvent>,
-    pub(super) write_seconds: Histogram,
+    pub(super) written: mpsc::UnboundedSender<bool>,
+    pub(super) counters: Arc<Counters>,
 }
 
 impl StorePort {
@@ -122,27 +115,8 @@ impl StorePort {
     }
 
     pub fn written(&self, succeeded: bool, took: Duration) {
-        let input = if succeeded { Input::Stored } else { Input::StoreFailed };
-        self.events.blocking_send(PeerEvent::Input(input)).ok();
-        self.write_seconds.observe(took.as_secs_f64());
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::protocol::{Notification, Rank, ServerState};
-
-    #[tokio::test]
-    async fn a_stalled_peer_gets_the_newest_vote_and_then_is_given_up() {
-        let vote = |round| {
-            Message::Vote(Notification::new(ServerState::Looking, Rank::abstention(1), round))
-        };
-        let outbox = Outbox::default();
-        assert!((1..=10_000).all(|round| outbox.push(vote(round))));
-        let mut last = None;
-        assert!(outbox.drain(|message| last = Some(message.clone())).await);
-        assert_eq!(last, Some(vote(10_000)));
-        assert!(!(0..=limits::PEER_QUEUE).all(|_| outbox.push(Message::Goodbye(String::new()))));
+        self.written.send(succeeded).ok();
+        self.counters.write_failures.inc_by(u64::from(!succeeded));
+        self.counters.write_seconds.observe(took.as_secs_f64());
     }
 }

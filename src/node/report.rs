@@ -8,8 +8,10 @@ use prometheus_client::metrics::{
     histogram::{Histogram, exponential_buckets},
 };
 
-use super::Snapshot;
-use crate::protocol::{Cause, Epoch, Event, Leader, NodeId, Time};
+use crate::{
+    clock,
+    protocol::{Cause, Epoch, Event, Leader, NodeId, Time, View},
+};
 
 /// Each kind of refusal of each peer is logged once in this time, and only so many in all.
 const QUIET: Duration = Duration::from_secs(60);
@@ -84,6 +86,7 @@ impl Reporter {
                 ahead_seconds = ahead / 1000,
                 "this node's wall clock disagrees with the other voters', so epochs follow theirs"
             ),
+            Event::Rare(rare) => tracing::debug!("{}", rare.words()),
             Event::SlowDisk => tracing::warn!(
                 "the disk takes over half a lease to flush the state file, which holds up elections; \
                  use a faster one for data_dir, or a longer lease"
@@ -109,8 +112,8 @@ impl Reporter {
         }
     }
 
-    fn compare_with_clock(&mut self, snapshot: &Snapshot) {
-        let (epoch, lead) = (snapshot.highest_epoch, snapshot.epoch_lead());
+    fn compare_with_clock(&mut self, view: &View) {
+        let (epoch, lead) = (view.highest_epoch, view.epoch_lead(clock::wall()));
         let (_, was_ahead) = std::mem::replace(&mut self.compared, (epoch, lead > FAR_AHEAD));
         if lead > FAR_AHEAD && !was_ahead {
             tracing::warn!(
@@ -122,11 +125,11 @@ impl Reporter {
         }
     }
 
-    pub fn state(&mut self, now: Time, snapshot: &Snapshot, lease: Duration) {
-        if snapshot.highest_epoch != self.compared.0 {
-            self.compare_with_clock(snapshot);
+    pub fn state(&mut self, now: Time, view: &View, lease: Duration) {
+        if view.highest_epoch != self.compared.0 {
+            self.compare_with_clock(view);
         }
-        let Some(leader) = &snapshot.leader else {
+        let Some(leader) = &view.leader else {
             if self.leaderless_since.is_none()
                 && self.last.as_ref().is_some_and(|last| last.is_self)
             {
@@ -138,7 +141,7 @@ impl Reporter {
             let since = *self.leaderless_since.get_or_insert(now);
             // An ordinary election is over before this, and needs no explanation.
             if now >= since + lease * 2 && !std::mem::replace(&mut self.explained, true) {
-                tracing::warn!(reason = snapshot.reason, "no leader");
+                tracing::warn!(reason = view.reason, "no leader");
             }
             return;
         };

@@ -32,7 +32,6 @@ pub struct Process {
     pub id: i32,
     pub parent: i32,
     pub group: i32,
-    pub session: i32,
     pub is_zombie: bool,
 }
 
@@ -66,7 +65,7 @@ fn parse(id: i32, line: &str) -> Option<Process> {
     let mut fields = line.rsplit_once(") ")?.1.split(' ');
     let is_zombie = fields.next()? == "Z";
     let mut number = || fields.next()?.parse().ok();
-    Some(Process { id, parent: number()?, group: number()?, session: number()?, is_zombie })
+    Some(Process { id, parent: number()?, group: number()?, is_zombie })
 }
 
 /// Sets variables for the command; `None` stands for its own process id. The command must have

@@ -31,16 +31,8 @@ mod imp {
         process::Command,
     };
 
-    use rustix::{
-        process::{self, Signal},
-        time::ClockId,
-    };
+    use rustix::process::{self, Signal};
     use tokio::io::{Interest, unix::AsyncFd};
-
-    /// NTP does not slew this clock, but it stands still during a suspend.
-    pub const RAW_CLOCK: ClockId = ClockId::MonotonicRaw;
-    /// `CLOCK_MONOTONIC` plus the time spent suspended.
-    pub const UPTIME_CLOCK: ClockId = ClockId::Boottime;
 
     /// Has the kernel kill the child when the calling thread ends.
     #[expect(unsafe_code, reason = "it must be set between fork and exec")]
@@ -101,12 +93,6 @@ mod imp {
 #[cfg(not(target_os = "linux"))]
 mod imp {
     use std::{io, process::Command};
-
-    use rustix::time::ClockId;
-
-    /// On macOS this one runs on during sleep.
-    pub const RAW_CLOCK: ClockId = ClockId::Monotonic;
-    pub const UPTIME_CLOCK: ClockId = ClockId::Monotonic;
 
     pub fn die_with_parent(_: &mut Command) {}
 

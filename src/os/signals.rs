@@ -63,6 +63,11 @@ pub fn parse(text: &str) -> Option<Number> {
     (1..=libc::SIGRTMAX()).contains(&number).then_some(number)
 }
 
+/// Whether [`Signals`] leaves a signal alone.
+pub fn is_own(signal: Number) -> bool {
+    OWN.iter().any(|own| *own as Number == signal)
+}
+
 pub fn is_ignored(signal: Number) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and without a new one the call only reads.
     unsafe {

@@ -18,11 +18,12 @@ use tokio_util::codec::Decoder;
 use super::Shared;
 use crate::{
     limits,
-    listener::{Accepted, Stream, Ticket},
+    listener::{Accepted, Ticket},
     node::{Outbox, PeerEvent},
-    protocol::{Cause, Connection, Failure, Input, NodeId},
+    protocol::{Cause, Connection, Failure, NodeId},
     text::root_cause,
     tls,
+    transport::Stream,
     wire::{self, FrameDecoder, HandshakeDecoder},
 };
 
@@ -112,7 +113,7 @@ pub(super) async fn outbound(shared: Arc<Shared>, peer: NodeId, stream: TcpStrea
         Ok(Err(error)) => io_failure(error),
         Err(_) => Failure::lost("connected, but it says nothing"),
     };
-    shared.events.send(PeerEvent::Input(Input::DialFailed(peer, failure))).await.ok();
+    shared.events.send(PeerEvent::DialFailed(peer, failure)).await.ok();
 }
 
 /// Carries frames until either end is done with the connection.
@@ -152,7 +153,7 @@ async fn carry(
             if let Some(ticket) = first.take() {
                 ticket.keep(true);
             }
-            shared.events.send(PeerEvent::Input(Input::Received(connection, message))).await.ok();
+            shared.events.send(PeerEvent::Received(connection, message)).await.ok();
         }
     };
     let failure = tokio::select! {
@@ -163,7 +164,7 @@ async fn carry(
         failure = reading => Some(failure),
     };
     if let Some(failure) = failure {
-        shared.events.send(PeerEvent::Input(Input::Closed(connection, failure))).await.ok();
+        shared.events.send(PeerEvent::Closed(connection, failure)).await.ok();
         return;
     }
     if let Some(ticket) = &mut ticket {

@@ -16,7 +16,7 @@ use tokio::{
 use super::{Endpoint, Shared, connection};
 use crate::{
     node::PeerEvent,
-    protocol::{Failure, HINT_LIFE, Input, NodeId},
+    protocol::{Failure, HINT_LIFE, NodeId},
     text::root_cause,
 };
 
@@ -87,11 +87,7 @@ impl Target {
                     "connect timed out"
                 };
                 let failure = Failure::lost(dial.reason.as_deref().unwrap_or(silent));
-                dial.shared
-                    .events
-                    .send(PeerEvent::Input(Input::DialFailed(id, failure)))
-                    .await
-                    .ok();
+                dial.shared.events.send(PeerEvent::DialFailed(id, failure)).await.ok();
             }
         });
     }

@@ -3,14 +3,11 @@
 use core::{ops::RangeInclusive, time::Duration};
 use std::sync::Arc;
 
-use super::{Epoch, NodeId, Profile};
+use super::{Epoch, NodeId, Profile, Voters};
 
 /// Below this, a beat nears the timers' resolution. Above it, a lost leader is an outage.
 pub const LEASE_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(60);
-
-/// Every voter links to every other, so the list stays short.
-pub const MAX_VOTERS: usize = 15;
 
 /// Below what peers believe whatever their clocks say, with room to count on from it.
 pub const MAX_EPOCH_FLOOR: Epoch = 2_000_000_000_000_000;
@@ -35,8 +32,8 @@ pub struct Config {
     pub me: Arc<Profile>,
     /// Drawn at random for each process.
     pub incarnation: u64,
-    /// The voters by ascending id, as they are shown until they introduce themselves.
-    pub voters: Vec<Arc<Profile>>,
+    /// Who votes.
+    pub voters: Voters,
     /// Within [`LEASE_RANGE`].
     pub lease: Duration,
     /// How long a campaigning application may take to stop.
@@ -58,27 +55,13 @@ pub struct Config {
 }
 
 impl Config {
-    /// Whether `id` is in the voter list.
-    pub fn is_voter(&self, id: NodeId) -> bool {
-        self.voter(id).is_some()
-    }
-
     /// Whether this node is a voter.
     pub fn votes(&self) -> bool {
-        self.is_voter(self.me.id)
+        self.voters.contains(self.me.id)
     }
 
-    /// Always that of the configured voters, however many can be reached.
-    pub fn majority(&self) -> usize {
-        self.voters.len() / 2 + 1
-    }
-
-    /// The voters' ids, ascending.
-    pub fn voter_ids(&self) -> impl Iterator<Item = NodeId> + '_ {
-        self.voters.iter().map(|voter| voter.id)
-    }
-
-    pub(super) fn voter(&self, id: NodeId) -> Option<&Arc<Profile>> {
-        self.voters.iter().find(|voter| voter.id == id)
+    /// This node's id, if it is a voter.
+    pub(super) fn own_vote(&self) -> Option<NodeId> {
+        self.votes().then_some(self.me.id)
     }
 }

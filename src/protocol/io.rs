@@ -1,11 +1,11 @@
 //! What goes into the state machine, and what comes out.
 
-use core::net::IpAddr;
+use core::{net::IpAddr, time::Duration};
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Answer, CampaignError, Declined, Heartbeat, Message, NodeId, Profile, StepDown, Stored,
-    StreamId,
+    Answer, CampaignError, Declined, Heartbeat, Message, NodeId, Notification, Profile,
+    Status, StepDown, Stored, StreamId, Time,
 };
 
 /// One TCP connection whose handshake is done.
@@ -139,8 +139,12 @@ pub enum Output {
     EndCampaign(StreamId, CampaignError),
     /// Tell whoever asked for that successor.
     Declined(Declined),
+    /// Keep where the other voters are, for the next start.
+    Remember(Arc<[(NodeId, IpAddr)]>),
     /// Tell the operator.
     Event(Event),
+    /// The shutdown is done: close every connection, and end the process.
+    Exit,
 }
 
 /// Something that an operator cares about.
@@ -156,6 +160,101 @@ pub enum Event {
     ClockOutvoted(i64),
     /// Writes of the state file have come to take over half a lease.
     SlowDisk,
+    /// For the `debug` log.
+    Rare(Rare),
+}
+
+/// Declares [`Rare`] from one list, so that no branch can be left out of [`Rare::ALL`].
+macro_rules! rare {
+    ($($name:ident: $words:literal,)*) => {
+        /// A branch that a calm ensemble seldom takes. The simulator fails if it never reaches one.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Rare {
+            $(#[doc = $words] $name,)*
+        }
+
+        impl Rare {
+            /// Every branch.
+            pub const ALL: &[Self] = &[$(Self::$name),*];
+
+            /// What happened.
+            pub fn words(self) -> &'static str {
+                match self {
+                    $(Self::$name => $words,)*
+                }
+            }
+        }
+    };
+}
+
+rare! {
+    ConnectionSwapped: "a link moved to another connection",
+    ProcessReplaced: "a new process took over a silent one's link",
+    SecondProcessRefused: "a new process was refused while the old one still counted as live",
+    ClaimRefused: "a claim was refused, since its epoch was too low",
+    ClaimMetPromise: "a claim waits for a promise to another",
+    ClaimMetStartUpWait: "a claim waits for the start-up wait",
+    ClaimMetPendingRival: "a leader's claim waits, since the state file names a pending rival",
+    GrantedWhileStarting: "a leader's claim was granted during the start-up wait",
+    FloorGuessed: "epochs were raised to a clock that no majority vouches for",
+    ClaimTimedOut: "a claim got no majority in time",
+    ClaimOutvoted: "a claim was released, since the vote turned to another",
+    ClaimOvertaken: "a claim was released, since a rival leads",
+    LeaseLapsed: "the lease ran out",
+    LapseSeenByReaders: "a lease was renewed, but ran out for readers before that was published",
+    LeaderFellSilent: "the leader was silent for a lease",
+    ClaimAfterRelease: "a claim was ignored, since its tenure was already released",
+    SuccessorFailed: "the appointed successor did not take over",
+    LeaderOutdated: "a peer has seen a later epoch than the leader's",
+    VoteOrphaned: "a round was opened, since the voter that proposed the candidate is gone",
+    DecisionUnanswered: "a round was opened, since the last decision produced no leader",
+    LeftBeforeSuccessor: "the shutdown did not wait any longer for a successor",
+}
+
+/// Who should hear a ping before their beat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Audience {
+    Nobody,
+    Voters,
+    All,
+}
+
+/// The far end of a link.
+#[derive(Clone, Debug)]
+pub(super) struct Contact {
+    pub connection: Connection,
+    pub profile: Arc<Profile>,
+    pub incarnation: u64,
+    /// The smaller of the two nodes' settings.
+    pub lease: Duration,
+}
+
+/// What `mesh` tells the other rooms about a connection.
+#[derive(Debug)]
+pub(super) enum Report {
+    /// A voter's hello was read, whatever became of it.
+    Greeted {
+        lease: Duration,
+        names_other_voters: bool,
+    },
+    /// The connection is now the link to its peer, in place of any other.
+    Linked(Contact),
+    /// A peer's wall clock shows this.
+    Clock(i64),
+    /// `sent` is the earliest that the ping can have left, if it carries an echo.
+    Pinged {
+        status: Status,
+        is_live: bool,
+        sent: Option<Time>,
+    },
+    Received(Message),
+    /// Its echoes have stopped.
+    Silent,
+    Unlinked,
+    /// The connection speaks only ZooKeeper's protocol, and began with this vote.
+    ZooKeeperLinked(Notification),
+    ZooKeeperVoted(Notification),
+    ZooKeeperUnlinked,
 }
 
 /// The queue of outputs that every part of the state machine appends to.
@@ -169,6 +268,14 @@ impl Outputs {
 
     pub fn send(&mut self, connection: Connection, message: Message) {
         self.push(Output::Send(connection, message));
+    }
+
+    pub fn note(&mut self, rare: Rare) {
+        self.push(Output::Event(Event::Rare(rare)));
+    }
+
+    pub fn append(&mut self, later: &mut Self) {
+        self.0.append(&mut later.0);
     }
 
     pub fn pop(&mut self) -> Option<Output> {

@@ -3,35 +3,7 @@
 use core::{fmt, net::IpAddr, time::Duration};
 use std::sync::Arc;
 
-use super::Time;
-
-/// A node's id; ZooKeeper's `sid`.
-pub type NodeId = i64;
-
-/// The number of a leadership, and its fencing token.
-pub type Epoch = i64;
-
-/// How others see a node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Profile {
-    /// Its id.
-    pub id: NodeId,
-    /// Its name, safe to print.
-    pub name: String,
-    /// Where its application can be reached, if it said so.
-    pub address: String,
-}
-
-/// One attempt to lead. Two candidates can pick the same epoch, so only all three fields identify it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tenure {
-    /// The claimant.
-    pub id: NodeId,
-    /// The claimant's process.
-    pub incarnation: u64,
-    /// The epoch that it claims.
-    pub epoch: Epoch,
-}
+use super::{Claim, Disk, Epoch, Grant, NodeId, Profile, Refusal, Release, Tenure, Time};
 
 /// A candidate's place in the vote order: the fields compare in turn, and the greater wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,29 +89,16 @@ pub struct Hello {
     pub serial: u64,
     /// The sender's wall clock, if its release tells it.
     pub wall: Option<i64>,
+    /// What the sender understands.
+    pub understands: Abilities,
 }
 
-/// How a voter's writes of its state file fare.
+/// What a release understands besides the ensemble's election. An older one understands none of it,
+/// and is sent none of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Disk {
-    /// They take well under a lease. Also a guest's, which makes none.
-    #[default]
-    Well,
-    /// The last one took over half a lease, or is taking that long.
-    Slow,
-    /// The last one failed.
-    Failing,
-}
-
-impl Disk {
-    /// What is wrong, to follow the node's name.
-    pub(super) fn complaint(self) -> Option<&'static str> {
-        match self {
-            Self::Well => None,
-            Self::Slow => Some("has a disk that takes over half a lease to flush its state file"),
-            Self::Failing => Some("cannot write its state file"),
-        }
-    }
+pub struct Abilities {
+    /// Named elections.
+    pub names: bool,
 }
 
 /// Why a node may not win.
@@ -184,6 +143,12 @@ pub struct Standing {
     pub disk: Disk,
 }
 
+impl Standing {
+    pub(super) fn eligible_rank(self, id: NodeId) -> Option<Rank> {
+        self.obstacle.is_none().then_some(Rank { epoch: self.epoch, zxid: self.zxid, id })
+    }
+}
+
 /// The last ping that the sender received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Echo {
@@ -204,6 +169,17 @@ pub struct Sighting {
     pub silence: Duration,
 }
 
+/// What a ping says of the ensemble's election.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// The sender's standing.
+    pub standing: Standing,
+    /// The highest epoch that the sender has accepted or seen established.
+    pub accepted: Epoch,
+    /// The leader that the sender is, or follows at first hand.
+    pub leader: Option<Sighting>,
+}
+
 /// Sent every beat on every link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ping {
@@ -211,56 +187,12 @@ pub struct Ping {
     pub stamp: Time,
     /// `None` until the sender has received a ping.
     pub echo: Option<Echo>,
-    /// The sender's standing.
-    pub standing: Standing,
-    /// The highest epoch that the sender has accepted or seen established.
-    pub accepted: Epoch,
-    /// The leader that the sender is, or follows at first hand.
-    pub leader: Option<Sighting>,
+    /// The sender's view of the ensemble's election.
+    pub status: Status,
     /// Where the sender reaches other voters.
     pub addresses: Arc<[(NodeId, IpAddr)]>,
     /// The sender's wall clock, if its release tells it.
     pub wall: Option<i64>,
-}
-
-/// Asks a voter for a lease, or for its renewal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Claim {
-    /// The claimed epoch.
-    pub epoch: Epoch,
-    /// The claimant's clock as it sent this, from which it counts the grant.
-    pub sequence: Time,
-    /// Whether the claimant already leads.
-    pub established: bool,
-}
-
-/// A promise to grant nobody else for `duration`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Grant {
-    /// Whose claim this answers.
-    pub tenure: Tenure,
-    /// Which of its claims.
-    pub sequence: Time,
-    /// How long the promise lasts.
-    pub duration: Duration,
-}
-
-/// The claimed epoch is too low.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Refusal {
-    /// Whose claim this answers.
-    pub tenure: Tenure,
-    /// The epoch to exceed.
-    pub accepted: Epoch,
-}
-
-/// A tenure has ended for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Release {
-    /// The tenure.
-    pub tenure: Tenure,
-    /// Who should lead next.
-    pub successor: Option<NodeId>,
 }
 
 /// Who should lead after a forced handover.
@@ -307,7 +239,7 @@ pub struct Declined {
 
 /// One frame's content. Only `Vote` is ZooKeeper's; the rest travel in the extension envelope.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each variant's type says what it is")]
+#[allow(missing_docs, reason = "each variant's type says what it is")]
 pub enum Message {
     Vote(Notification),
     Hello(Box<Hello>),
@@ -327,9 +259,9 @@ impl Message {
     pub(super) fn highest_counter(&self) -> i64 {
         match self {
             Self::Vote(vote) => vote.round.max(vote.candidate.epoch),
-            Self::Ping(ping) => {
-                let led = ping.leader.as_ref().map_or(0, |leader| leader.tenure.epoch);
-                ping.accepted.max(ping.standing.epoch).max(led)
+            Self::Ping(Ping { status, .. }) => {
+                let led = status.leader.as_ref().map_or(0, |leader| leader.tenure.epoch);
+                status.accepted.max(status.standing.epoch).max(led)
             }
             Self::Claim(claim) => claim.epoch,
             Self::Refusal(refusal) => refusal.accepted,

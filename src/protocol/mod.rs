@@ -1,33 +1,36 @@
 //! The election as a pure state machine: no socket, clock, random source or thread.
 //!
-//! FastLeaderElection (`fle`) chooses who should lead, and a lease from a majority (`claimant`,
-//! `grantor`) makes it so. Safety rests on the lease alone. `docs/protocol.md` numbers the rules.
-//! [`Election`] is the entry point, and states what its driver must do.
+//! FastLeaderElection (`fle`) chooses who should lead, and a `lease` from a majority of the `voters`
+//! makes it so. Safety rests on those two alone. `docs/protocol.md` numbers the rules, and
+//! `docs/architecture.md` maps the rooms. [`Node`] is the entry point, and states what its driver
+//! must do.
 
-mod admission;
+// The rooms.
 mod campaign;
-mod claimant;
-mod config;
-mod dialer;
-mod election;
 mod fle;
-mod floor;
-mod grantor;
-mod io;
-mod links;
-mod message;
-mod time;
+mod lease;
+mod mesh;
+mod node;
+mod voters;
 mod zookeeper;
 
+// The words that they share.
+mod config;
+mod io;
+mod message;
+mod queue;
+mod time;
+
 pub use campaign::{Answer, CampaignError, Heartbeat, StreamId};
-pub use config::{Candidacy, Config, LEASE_RANGE, MAX_EPOCH_FLOOR, MAX_VOTERS};
-pub use dialer::HINT_LIFE;
-pub use election::{Election, Leader, Member};
-pub use grantor::Stored;
-pub use io::{Cause, Connection, Event, Failure, Input, Output};
+pub use config::{Candidacy, Config, LEASE_RANGE, MAX_EPOCH_FLOOR};
+pub use io::{Cause, Connection, Event, Failure, Input, Output, Rare};
+pub use lease::{Claim, Disk, Epoch, Grant, Refusal, Release, Stored, Tenure};
+pub use mesh::HINT_LIFE;
 pub use message::{
-    Claim, Decline, Declined, Disk, Echo, Epoch, Grant, Hello, Message, NodeId, Notification,
-    Obstacle, Ping, Profile, Rank, Refusal, Release, ServerState, Sighting, Standing, StepDown,
-    Successor, Tenure,
+    Abilities, Decline, Declined, Echo, Hello, Message, Notification, Obstacle, Ping, Rank,
+    ServerState, Sighting, Standing, Status, StepDown, Successor,
 };
+pub use node::{Leader, Member, Node, View};
+pub use queue::SendQueue;
 pub use time::{Now, Time};
+pub use voters::{MAX_VOTERS, NodeId, Profile, Voters};

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Config, Connection, Message, NodeId, Notification, Rank, ServerState, Time,
-    fle::{Ballot, Fle, settled_support},
+    fle::{Ballot, Rounds},
     io::Outputs,
 };
 
@@ -23,8 +23,6 @@ const SILENT: Duration = Duration::from_secs(5);
 /// ZooKeeper answers whatever a non-voter sends, so replies are paced to rule out a storm.
 const REPLY_GAP: Duration = Duration::from_millis(10);
 const FIRST_RESEND: Duration = Duration::from_millis(250);
-/// Plain non-voters are only answered, and need not be many.
-pub(super) const MAX_OUTSIDERS: usize = 32;
 
 #[derive(Debug)]
 struct Peer {
@@ -45,7 +43,7 @@ struct Peer {
 
 #[derive(Debug)]
 pub(super) struct ZooKeeper {
-    fle: Fle,
+    rounds: Rounds,
     servers: BTreeMap<NodeId, Peer>,
     outsiders: BTreeMap<NodeId, Peer>,
     /// The leader that a majority's fresh replies name, and until when they do.
@@ -55,7 +53,7 @@ pub(super) struct ZooKeeper {
 impl ZooKeeper {
     pub fn new(now: Time, me: NodeId) -> Self {
         let (servers, outsiders) = Default::default();
-        Self { fle: Fle::new(me, now), servers, outsiders, leader: None }
+        Self { rounds: Rounds::new(me, now), servers, outsiders, leader: None }
     }
 
     pub fn leader(&self) -> Option<(Rank, Time)> {
@@ -63,20 +61,12 @@ impl ZooKeeper {
     }
 
     pub fn vote(&self) -> Notification {
-        self.fle.notification()
+        self.rounds.notification()
     }
 
     /// Each linked server, with its round trip.
     pub fn servers(&self) -> impl ExactSizeIterator<Item = (NodeId, Option<Duration>)> {
         self.servers.iter().map(|(id, peer)| (*id, peer.round_trip))
-    }
-
-    pub fn outsiders(&self) -> usize {
-        self.outsiders.len()
-    }
-
-    pub fn connection(&self, id: NodeId) -> Option<Connection> {
-        self.servers.get(&id).or_else(|| self.outsiders.get(&id)).map(|peer| peer.connection)
     }
 
     pub fn remove(&mut self, id: NodeId) {
@@ -106,8 +96,11 @@ impl ZooKeeper {
             resend_after: FIRST_RESEND,
             reply_at: None,
         };
-        let peers =
-            if config.is_voter(connection.peer) { &mut self.servers } else { &mut self.outsiders };
+        let peers = if config.voters.contains(connection.peer) {
+            &mut self.servers
+        } else {
+            &mut self.outsiders
+        };
         peers.insert(connection.peer, peer);
         self.received(now, config, connection.peer, first);
     }
@@ -127,7 +120,7 @@ impl ZooKeeper {
             server.next_poll = asked + if config.votes() { VOTER_POLL } else { OBSERVER_POLL };
         }
         let resend = vote.is_looking() && now >= server.last_told + server.resend_after;
-        if config.votes() && (self.fle.owes_reply(&vote) || resend) {
+        if config.votes() && (self.rounds.owes_reply(&vote) || resend) {
             server.reply_at = Some(server.last_told + REPLY_GAP);
         }
         if vote.round == 0 && vote.is_looking() {
@@ -135,7 +128,7 @@ impl ZooKeeper {
         }
         let names = vote.candidate.id;
         // A zxid of -1 is a server without a database.
-        let counts = config.is_voter(names)
+        let counts = config.voters.contains(names)
             && names != config.me.id
             && vote.state != ServerState::Observing
             && !(vote.is_looking() && vote.candidate.zxid == -1);
@@ -164,19 +157,19 @@ impl ZooKeeper {
         self.leader = self.find_leader(now, config).filter(|_| take_part);
         let ballots: Vec<Ballot> = self.servers.iter().map(|(id, peer)| (*id, peer.vote)).collect();
         if let Some((leader, _)) = self.leader {
-            self.fle.settle(leader);
+            self.rounds.settle(leader);
         } else if config.votes() {
-            let proposal = self.fle.proposal();
+            let proposal = self.rounds.proposal();
             let unlinked = !proposal.is_abstention() && self.servers.is_empty();
-            if self.fle.is_settled() || unlinked {
-                self.fle.open_round(now, abstention);
+            if self.rounds.is_settled() || unlinked {
+                self.rounds.open_round(now, abstention);
             }
-            self.fle.hear(now, &ballots, abstention);
+            self.rounds.hear(now, &ballots, abstention);
         } else {
-            self.fle = Fle::new(config.me.id, now);
+            self.rounds = Rounds::new(config.me.id, now);
         }
 
-        let mut vote = self.fle.notification();
+        let mut vote = self.rounds.notification();
         if !take_part {
             vote.candidate = abstention;
         }
@@ -210,17 +203,20 @@ impl ZooKeeper {
             .filter(|(id, vote)| vote.state == ServerState::Leading && vote.candidate.id == *id);
         leading
             .filter_map(|(id, leading)| {
-                let elected = self.fle.is_settled() || self.fle.round() == leading.round;
-                let own = usize::from(config.votes() && elected && self.fle.proposal().id == *id);
+                let elected = self.rounds.is_settled() || self.rounds.round() == leading.round;
+                let own = config.own_vote().filter(|_| elected && self.rounds.proposal().id == *id);
                 let agreeing =
                     votes.iter().filter(|(_, v)| !v.is_looking() && v.candidate.id == *id);
                 let until = agreeing.clone().map(|(id, _)| self.servers[id].fresh_until).min()?;
-                if settled_support(&votes, leading) + own >= config.majority() {
+                if config.voters.suffice(settled_on(&votes, leading).chain(own)) {
                     return Some((leading.candidate, until));
                 }
                 // The servers take up their new epoch one by one, and the leader has not changed.
                 let (same, _) = self.leader.filter(|(rank, _)| rank.id == *id)?;
-                (agreeing.count() + own >= config.majority()).then_some((same, until))
+                config
+                    .voters
+                    .suffice(agreeing.map(|(id, _)| *id).chain(own))
+                    .then_some((same, until))
             })
             .max()
     }
@@ -241,4 +237,18 @@ impl Peer {
         self.reply_at = None;
         outputs.send(self.connection, Message::Vote(vote));
     }
+}
+
+/// The voters that are settled on the leadership that `leading` announces. Zxids and rounds may
+/// differ, and format version 0 keeps the epoch from before the election.
+fn settled_on(
+    votes: &[(NodeId, Notification)],
+    leading: &Notification,
+) -> impl Iterator<Item = NodeId> {
+    let matches = |vote: &Notification| {
+        matches!(vote.state, ServerState::Following | ServerState::Leading)
+            && vote.candidate.id == leading.candidate.id
+            && (vote.candidate.epoch == leading.candidate.epoch || vote.legacy != leading.legacy)
+    };
+    votes.iter().filter(move |(_, vote)| matches(vote)).map(|(id, _)| *id)
 }

@@ -17,7 +17,7 @@ pub use voters::Voter;
 
 use crate::{
     kubernetes::Label,
-    listener::{Address, Bound},
+    listener::Address,
     probe::Probe,
     protocol::{Candidacy, Epoch, LEASE_RANGE, Profile},
     text::printable,
@@ -50,6 +50,15 @@ impl fmt::Display for Mistakes {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "cannot start:\n  {}", self.0.join("\n  "))
     }
+}
+
+/// Settings that cannot be used.
+#[derive(Clone, Debug)]
+pub struct Invalid {
+    /// What is wrong with them.
+    pub mistakes: Mistakes,
+    /// Where they would listen, as far as that could be read.
+    pub(crate) listeners: Vec<(&'static str, Address)>,
 }
 
 /// How log lines are written.
@@ -92,7 +101,7 @@ pub struct Settings {
 
 impl Settings {
     /// Reads and checks every setting.
-    pub fn load(sources: &Sources) -> Result<Self, Mistakes> {
+    pub fn load(sources: &Sources) -> Result<Self, Invalid> {
         let (mut mistakes, mut warnings) = (Mistakes::default(), Vec::new());
         let given = sources.merge(&mut mistakes, &mut warnings);
         let values = &mut Values { given, mistakes };
@@ -174,14 +183,11 @@ impl Settings {
                 warnings,
             })
         };
-        complete().filter(|_| values.mistakes.is_empty()).ok_or_else(|| {
-            // The start ends here, so a port in use has to be found now to be named with the rest.
-            for (key, address) in listeners {
-                if let Some(address @ (Address::Tcp(_) | Address::Everywhere(_))) = address {
-                    values.mistakes.check(key, Bound::new(&address));
-                }
-            }
-            values.mistakes.clone()
+        let settings = complete().filter(|_| values.mistakes.is_empty());
+        let listeners = listeners.into_iter().filter_map(|(key, address)| Some((key, address?)));
+        settings.ok_or_else(|| Invalid {
+            mistakes: values.mistakes.clone(),
+            listeners: listeners.collect(),
         })
     }
 }

@@ -12,9 +12,9 @@ use std::time::Duration;
 use prost::Message;
 
 use crate::{
-    proto::peer,
-    protocol::{NodeId, Stored, Tenure},
+    protocol::{NodeId, Stored},
     text::printable,
+    wire::generated as peer,
 };
 
 /// The file's exact length.
@@ -69,11 +69,7 @@ pub fn encode(owner: &Owner, stored: &Stored) -> Vec<u8> {
         lease_nanoseconds: stored.lease.as_nanos() as u64,
         accepted: stored.accepted,
         established: stored.established,
-        pending: stored.pending.map(|Tenure { id, incarnation, epoch }| peer::Tenure {
-            id,
-            incarnation,
-            epoch,
-        }),
+        pending: stored.pending.map(Into::into),
     };
     let mut bytes =
         [&MAGIC[..], &VERSION.to_be_bytes(), &record.encode_length_delimited_to_vec()].concat();
@@ -106,11 +102,7 @@ pub fn decode(bytes: &[u8]) -> Result<(Owner, Stored), Unreadable> {
         lease: Duration::from_nanos(record.lease_nanoseconds),
         accepted: record.accepted,
         established: record.established,
-        pending: record.pending.map(|peer::Tenure { id, incarnation, epoch }| Tenure {
-            id,
-            incarnation,
-            epoch,
-        }),
+        pending: record.pending.map(Into::into),
     };
     Ok((
         Owner { election: printable(&record.election), voters: record.voters, id: record.id },

@@ -1,22 +1,22 @@
-//! Reads and checks the PEM files, and builds rustls's configurations from them.
+//! A node's own files, checked as its peers would check them.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
-    client::{Resumption, WebPkiServerVerifier, danger::ServerCertVerifier},
-    crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    pki_types::{CertificateDer, UnixTime},
     server::{NoServerSessionStorage, WebPkiClientVerifier, danger::ClientCertVerifier},
 };
-use x509_parser::{extensions::GeneralName, parse_x509_certificate};
+use x509_parser::parse_x509_certificate;
 
-use super::explain::{KEYS, explain};
-use crate::text;
+use super::{
+    explain,
+    pem::{
+        Identity, about, carries, certificates, client, names, private_key, provider, read,
+        root_store,
+    },
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Files {
@@ -30,16 +30,6 @@ pub(super) struct Contents {
     cert: String,
     key: String,
     ca: String,
-}
-
-fn about<E: fmt::Display>(path: &Path) -> impl Fn(E) -> String {
-    move |error| format!("{}: {error}", path.display())
-}
-
-fn read(path: &Path) -> Result<String, String> {
-    // PEM is ASCII, whatever the comments around it are.
-    let bytes = text::read_bytes(path).map_err(|error| about(path)(text::root_cause(&error)))?;
-    Ok(String::from_utf8_lossy(&bytes).replace('\u{feff}', ""))
 }
 
 impl Files {
@@ -72,67 +62,6 @@ impl fmt::Debug for Credentials {
     }
 }
 
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum key exchange, but is small and simple to build"
-)]
-pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-fn certificates(path: &Path, pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
-    let found =
-        found.map_err(|_| about(path)("a PEM certificate in it is cut short or damaged"))?;
-    if found.is_empty() {
-        Err(about(path)(
-            "holds no PEM certificate; `openssl x509 -in FILE` converts one from another form",
-        ))
-    } else {
-        Ok(found)
-    }
-}
-
-fn private_key(path: &Path, pem: &str) -> Result<PrivateKeyDer<'static>, String> {
-    let key =
-        PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok().filter(|_| !pem.contains("ENCRYPTED"));
-    let key = key.ok_or_else(|| about(path)("holds no unencrypted PEM private key; `openssl pkey -in FILE` decrypts or converts one"))?;
-    match provider().key_provider.load_private_key(key.clone_key()) {
-        Ok(_) => Ok(key),
-        Err(_) => Err(about(path)(format!("this kind or size of key is not supported; {KEYS}"))),
-    }
-}
-
-fn root_store(path: &Path, pem: &str) -> Result<Arc<RootCertStore>, String> {
-    let mut roots = RootCertStore::empty();
-    for certificate in certificates(path, pem)? {
-        roots.add(certificate).map_err(|error| about(path)(explain(&error)))?;
-    }
-    Ok(Arc::new(roots))
-}
-
-/// The CAs in a file.
-pub fn roots(path: &Path) -> Result<Arc<RootCertStore>, String> {
-    root_store(path, &read(path)?)
-}
-
-/// Whether a certificate has exactly this DNS name, in which letter case means nothing.
-pub(super) fn carries(certificate: &CertificateDer<'_>, name: &str) -> bool {
-    names(certificate).iter().any(|carried| carried.eq_ignore_ascii_case(name))
-}
-
-/// The DNS names in a certificate.
-fn names(certificate: &CertificateDer<'_>) -> Vec<String> {
-    let Ok((_, parsed)) = parse_x509_certificate(certificate) else { return Vec::new() };
-    let extension = parsed.subject_alternative_name().ok().flatten();
-    let names = extension.iter().flat_map(|extension| &extension.value.general_names);
-    names
-        .filter_map(|name| {
-            if let GeneralName::DNSName(name) = name { Some(name.to_string()) } else { None }
-        })
-        .collect()
-}
-
 fn not_after(certificate: &CertificateDer<'_>) -> i64 {
     parse_x509_certificate(certificate)
         .map_or(0, |(_, parsed)| parsed.validity().not_after.timestamp())
@@ -152,23 +81,6 @@ fn issuer_expiry(chain: &[CertificateDer<'_>], trusted: Vec<CertificateDer<'stat
     trusted.into_iter().filter(vouches).map(|ca| not_after(&ca)).max().unwrap_or(0)
 }
 
-type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
-
-fn client(
-    roots: Arc<RootCertStore>,
-    identity: Option<Identity>,
-) -> Result<ClientConfig, rustls::Error> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
-        .with_root_certificates(roots);
-    let mut config = match identity {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key)?,
-        None => builder.with_no_client_auth(),
-    };
-    config.resumption = Resumption::disabled();
-    Ok(config)
-}
-
 fn server(
     verifier: Arc<dyn ClientCertVerifier>,
     (chain, key): Identity,
@@ -183,20 +95,6 @@ fn server(
     Ok(config)
 }
 
-/// For a gRPC client that trusts `ca`, and may show a certificate and its key.
-pub fn client_config(
-    ca: &Path,
-    identity: Option<(&Path, &Path)>,
-) -> Result<Arc<ClientConfig>, String> {
-    let load = |(cert, key)| {
-        Ok::<_, String>((certificates(cert, &read(cert)?)?, private_key(key, &read(key)?)?))
-    };
-    let mut config =
-        client(roots(ca)?, identity.map(load).transpose()?).map_err(|error| explain(&error))?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    Ok(Arc::new(config))
-}
-
 impl Credentials {
     /// Refuses files with which the other members would refuse this node.
     pub fn new(files: &Files, contents: Contents, election: &str) -> Result<Self, String> {
@@ -205,7 +103,8 @@ impl Credentials {
         let key = private_key(&files.key, &contents.key)?;
         let (own, intermediates) = (&chain[0], &chain[1..]);
 
-        if !carries(own, election) {
+        // One that cannot be parsed has no names, and its reason comes below.
+        if webpki::EndEntityCert::try_from(own).is_ok() && !carries(own, election) {
             let found = Some(names(own).join(", ")).filter(|names| !names.is_empty());
             return Err(about(&files.cert)(format!(
                 "its first certificate carries {}, not the election's name; issue it with \

@@ -6,13 +6,17 @@ use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use bytes::{BufMut, BytesMut};
 
-use super::{Error, notification};
+use super::{
+    Error,
+    generated::{self as peer, declined, ping, step_down},
+    notification,
+};
 use crate::{
     limits,
-    proto::peer::{self, declined, ping, step_down},
     protocol::{
-        Claim, Decline, Declined, Disk, Echo, Grant, Hello, MAX_VOTERS, Message, Obstacle, Ping,
-        Profile, Rank, Refusal, Release, Sighting, Standing, StepDown, Successor, Tenure, Time,
+        Abilities, Claim, Decline, Declined, Disk, Echo, Grant, Hello, MAX_VOTERS, Message,
+        Obstacle, Ping, Profile, Rank, Refusal, Release, Sighting, Standing, Status, StepDown,
+        Successor, Tenure, Time,
     },
     text::printable,
 };
@@ -51,8 +55,8 @@ fn nanoseconds(duration: Duration) -> u64 {
     Time::from(duration).0
 }
 
-fn encode_tenure(Tenure { id, incarnation, epoch }: Tenure) -> Option<peer::Tenure> {
-    Some(peer::Tenure { id, incarnation, epoch })
+fn encode_tenure(tenure: Tenure) -> Option<peer::Tenure> {
+    Some(tenure.into())
 }
 
 /// Appends the body of `message`'s frame.
@@ -61,12 +65,12 @@ pub(super) fn encode(message: &Message, buffer: &mut BytesMut) {
         Message::Vote(vote) => notification::encode(vote, buffer),
         Message::Hello(hello) => seal(HELLO, encode_hello(hello), buffer),
         Message::Ping(ping) => seal(PING, encode_ping(ping), buffer),
-        &Message::Claim(Claim { epoch, sequence, established }) => {
-            seal(CLAIM, peer::Claim { epoch, sequence: sequence.0, established }, buffer);
+        &Message::Claim(Claim { epoch, sent, established }) => {
+            seal(CLAIM, peer::Claim { epoch, sent: sent.0, established }, buffer);
         }
-        &Message::Grant(Grant { tenure, sequence, duration }) => {
+        &Message::Grant(Grant { tenure, claim_sent, duration }) => {
             let (tenure, duration) = (encode_tenure(tenure), nanoseconds(duration));
-            seal(GRANT, peer::Grant { tenure, sequence: sequence.0, duration }, buffer);
+            seal(GRANT, peer::Grant { tenure, claim_sent: claim_sent.0, duration }, buffer);
         }
         &Message::Refusal(Refusal { tenure, accepted }) => {
             seal(REFUSAL, peer::Refusal { tenure: encode_tenure(tenure), accepted }, buffer);
@@ -106,11 +110,12 @@ fn encode_hello(hello: &Hello) -> peer::Hello {
         lease: nanoseconds(hello.lease),
         serial: hello.serial,
         wall: hello.wall,
+        understands: Some(peer::Abilities { names: hello.understands.names }),
     }
 }
 
 fn encode_ping(ping: &Ping) -> peer::Ping {
-    let obstacle = OBSTACLES.iter().find(|(ours, _)| Some(*ours) == ping.standing.obstacle);
+    let obstacle = OBSTACLES.iter().find(|(ours, _)| Some(*ours) == ping.status.standing.obstacle);
     let addresses = ping.addresses.iter().map(|&(voter, ip)| match ip {
         IpAddr::V4(ip) => ping::Address { voter, ip: ip.octets().into() },
         IpAddr::V6(ip) => ping::Address { voter, ip: ip.octets().into() },
@@ -120,20 +125,20 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         echo: ping
             .echo
             .map(|echo| ping::Echo { stamp: echo.stamp.0, held: nanoseconds(echo.held) }),
-        epoch: ping.standing.epoch,
-        zxid: ping.standing.zxid,
+        epoch: ping.status.standing.epoch,
+        zxid: ping.status.standing.zxid,
         obstacle: obstacle.map_or(ping::Obstacle::None, |(_, theirs)| *theirs).into(),
-        accepted: ping.accepted,
-        leader: ping.leader.as_ref().map(|leader| ping::Leader {
+        accepted: ping.status.accepted,
+        leader: ping.status.leader.as_ref().map(|leader| ping::Leader {
             tenure: encode_tenure(leader.tenure),
             name: leader.profile.name.clone(),
             address: leader.profile.address.clone(),
             silence: nanoseconds(leader.silence),
         }),
         addresses: addresses.collect(),
-        granting: ping.standing.granting,
+        granting: ping.status.standing.granting,
         wall: ping.wall,
-        disk: match ping.standing.disk {
+        disk: match ping.status.standing.disk {
             Disk::Well => ping::Disk::Well,
             Disk::Slow => ping::Disk::Slow,
             Disk::Failing => ping::Disk::Failing,
@@ -163,8 +168,7 @@ fn few<T>(list: Vec<T>) -> Result<Vec<T>, Error> {
 }
 
 fn decode_tenure(tenure: Option<peer::Tenure>) -> Tenure {
-    let peer::Tenure { id, incarnation, epoch } = tenure.unwrap_or_default();
-    Tenure { id, incarnation, epoch }
+    tenure.unwrap_or_default().into()
 }
 
 fn decode_profile(id: i64, name: &str, address: &str) -> Result<Arc<Profile>, Error> {
@@ -184,13 +188,13 @@ pub(super) fn decode(trailer: &[u8]) -> Result<Option<Message>, Error> {
         HELLO => Message::Hello(Box::new(decode_hello(open(payload)?)?)),
         PING => Message::Ping(decode_ping(open(payload)?)?),
         CLAIM => {
-            let peer::Claim { epoch, sequence, established } = open(payload)?;
-            Message::Claim(Claim { epoch, sequence: Time(sequence), established })
+            let peer::Claim { epoch, sent, established } = open(payload)?;
+            Message::Claim(Claim { epoch, sent: Time(sent), established })
         }
         GRANT => {
-            let peer::Grant { tenure, sequence, duration } = open(payload)?;
+            let peer::Grant { tenure, claim_sent, duration } = open(payload)?;
             let (tenure, duration) = (decode_tenure(tenure), Duration::from_nanos(duration));
-            Message::Grant(Grant { tenure, sequence: Time(sequence), duration })
+            Message::Grant(Grant { tenure, claim_sent: Time(claim_sent), duration })
         }
         REFUSAL => {
             let peer::Refusal { tenure, accepted } = open(payload)?;
@@ -239,6 +243,7 @@ fn decode_hello(hello: peer::Hello) -> Result<Hello, Error> {
         lease: Duration::from_nanos(hello.lease),
         serial: hello.serial,
         wall: hello.wall,
+        understands: Abilities { names: hello.understands.unwrap_or_default().names },
     })
 }
 
@@ -264,16 +269,18 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
         echo: ping
             .echo
             .map(|echo| Echo { stamp: Time(echo.stamp), held: Duration::from_nanos(echo.held) }),
-        standing: Standing {
-            epoch: ping.epoch,
-            zxid: ping.zxid,
-            obstacle,
-            granting: ping.granting,
-            disk,
+        status: Status {
+            standing: Standing {
+                epoch: ping.epoch,
+                zxid: ping.zxid,
+                obstacle,
+                granting: ping.granting,
+                disk,
+            },
+            accepted: ping.accepted,
+            leader: leader.transpose()?,
         },
         wall: ping.wall,
-        accepted: ping.accepted,
-        leader: leader.transpose()?,
         addresses: addresses.collect(),
     })
 }

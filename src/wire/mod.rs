@@ -1,6 +1,7 @@
 //! ZooKeeper's election-port format: bytes to messages and back (docs/wire.md).
 
 mod extension;
+pub(crate) mod generated;
 mod handshake;
 mod notification;
 

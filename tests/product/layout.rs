@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-const LEAVES: [&str; 8] = ["probe", "proto", "tls", "listener", "limits", "clock", "text", "os"];
+const LEAVES: [&str; 9] =
+    ["transport", "probe", "proto", "tls", "listener", "limits", "clock", "text", "os"];
 
 /// What each module may import besides the leaves.
 const ARROWS: [(&str, &[&str]); 10] = [
@@ -11,7 +12,7 @@ const ARROWS: [(&str, &[&str]); 10] = [
     ("settings", &["peer", "kubernetes", "protocol"]),
     ("api", &["node", "protocol"]),
     ("peer", &["node", "wire", "protocol"]),
-    ("store", &["node", "protocol"]),
+    ("store", &["node", "wire", "protocol"]),
     ("kubernetes", &["node"]),
     ("node", &["protocol"]),
     ("wire", &["protocol"]),
@@ -77,5 +78,34 @@ fn the_protocol_is_pure() {
         "rand::",
     ] {
         assert!(!source("protocol").contains(impure), "the protocol uses {impure}");
+    }
+}
+
+/// What each room of `protocol` may import, besides the words that they all share.
+const ROOMS: [(&str, &[&str]); 7] = [
+    ("node", &["fle", "zookeeper", "campaign", "mesh", "lease"]),
+    ("fle", &["lease"]),
+    ("zookeeper", &["fle"]),
+    ("campaign", &[]),
+    ("mesh", &[]),
+    ("lease", &[]),
+    ("voters", &[]),
+];
+
+#[test]
+fn no_room_of_the_protocol_reaches_against_an_arrow() {
+    assert!(source("protocol/node").contains("mesh::"), "the scan itself is broken");
+    for (room, allowed) in ROOMS {
+        let source = source(&format!("protocol/{room}"));
+        for (other, _) in
+            ROOMS.iter().filter(|(other, _)| *other != room && !allowed.contains(other))
+        {
+            assert!(!source.contains(&format!("{other}::")), "{room} imports {other}");
+        }
+        // Everything else asks `Voters::suffice`.
+        assert!(
+            ["voters", "node"].contains(&room) || !source.contains("majority()"),
+            "{room} counts voters"
+        );
     }
 }

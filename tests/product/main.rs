@@ -14,6 +14,7 @@ mod harness;
 mod http;
 mod layout;
 mod overload;
+mod parts;
 mod plain_peers;
 mod probes;
 mod readers;

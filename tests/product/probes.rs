@@ -54,7 +54,7 @@ async fn each_url_gets_the_verdict_of_the_kubelet() {
         ("", "/picky", well),
         ("", "/to/ill", "status 500"),
         ("", "/to/elsewhere", well),
-        ("", "/loop", "more than 10 redirects"),
+        ("", "/loop", "redirected 10 times"),
         ("", "/cut", "is not well"),
     ] {
         let mut cluster = Cluster::new(1, 0);

@@ -13,7 +13,7 @@ fn load(flags: &[(&str, &str)], variables: &[(&str, &str)]) -> Result<Settings, 
         pairs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
     };
     Settings::load(&Sources { flags: map(flags), variables: map(variables) })
-        .map_err(|mistakes| mistakes.to_string())
+        .map_err(|invalid| invalid.mistakes.to_string())
 }
 
 fn from_file(

@@ -88,7 +88,7 @@ fn our_bytes_are_those_that_zookeeper_accepted() {
 
 #[test]
 fn messages_and_fields_of_a_later_release_are_skipped() {
-    let claim = Message::Claim(Claim { epoch: 7, sequence: Time(1), established: true });
+    let claim = Message::Claim(Claim { epoch: 7, sent: Time(1), established: true });
     let (version, kind) = (4 + 115 + 4, 4 + 115 + 5);
     let mut stream = BytesMut::new();
     for at in [version, kind] {
@@ -210,6 +210,7 @@ fn message() -> impl Strategy<Value = Message> {
                         lease,
                         serial,
                         wall,
+                        understands: Abilities { names: serial % 2 == 0 },
                     }))
                 }
             ),
@@ -225,18 +226,16 @@ fn message() -> impl Strategy<Value = Message> {
                 Message::Ping(Ping {
                     stamp,
                     echo,
-                    standing,
-                    accepted,
+                    status: Status { standing, accepted, leader },
                     wall,
-                    leader,
                     addresses: addresses.into(),
                 })
             }),
-        (any::<(i64, bool)>(), time()).prop_map(|((epoch, established), sequence)| Message::Claim(
-            Claim { epoch, sequence, established }
+        (any::<(i64, bool)>(), time()).prop_map(|((epoch, established), sent)| Message::Claim(
+            Claim { epoch, sent, established }
         )),
-        (tenure(), time(), duration()).prop_map(|(tenure, sequence, duration)| Message::Grant(
-            Grant { tenure, sequence, duration }
+        (tenure(), time(), duration()).prop_map(|(tenure, claim_sent, duration)| Message::Grant(
+            Grant { tenure, claim_sent, duration }
         )),
         (tenure(), any::<i64>())
             .prop_map(|(tenure, accepted)| Message::Refusal(Refusal { tenure, accepted })),

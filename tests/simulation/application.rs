@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use electd::protocol::{Answer, CampaignError, Epoch, Heartbeat, Input, NodeId, StreamId};
+use crate::protocol::{Answer, CampaignError, Epoch, Heartbeat, Input, NodeId, StreamId};
 
 use crate::world::{Event, World};
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use electd::protocol::{CampaignError, Candidacy};
+use crate::protocol::{CampaignError, Candidacy};
 
 use crate::{BEAT, LEASE, ms, world::World};
 

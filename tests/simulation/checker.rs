@@ -1,8 +1,8 @@
 //! Checks P1, P2 and P4 after every step, in true time, from outside the nodes.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use electd::protocol::{Epoch, Message, NodeId};
+use crate::protocol::{Epoch, Message, NodeId};
 
 use crate::{
     host::Host,
@@ -23,8 +23,16 @@ pub struct Checker {
     pub epochs_may_fall: bool,
     /// Set where delays are too long for P4.
     pub slow_until: Duration,
+    /// Set where nodes claim on a whim, which only safety has to survive.
+    pub is_reckless: bool,
+    /// Set by `tests/mutate`: a broken rule must show as P1 or P2, and not first as something milder.
+    pub only_safety: bool,
+    /// When each ZooKeeper server was last in the state LEADING.
+    pub said_leading: [Option<Duration>; MAX_ID],
     reign: Option<Reign>,
     history: Vec<(NodeId, Epoch)>,
+    /// Leaderships that their holders told peers of. One can begin and end between two publications.
+    announced: BTreeSet<(NodeId, Epoch)>,
     /// Nodes with a reason of their own to let go, and epochs that were asked to end.
     excused: [Option<Duration>; MAX_ID],
     excused_epochs: Vec<Epoch>,
@@ -38,6 +46,10 @@ pub struct Checker {
 impl Checker {
     pub fn leader(&self, now: Duration) -> Option<(NodeId, Epoch)> {
         self.reign.filter(|reign| now < reign.until).map(|reign| (reign.id, reign.epoch))
+    }
+
+    pub fn last_epoch(&self) -> Epoch {
+        self.history.last().map_or(0, |(_, epoch)| *epoch)
     }
 
     pub fn leaderships(&self) -> usize {
@@ -78,6 +90,14 @@ impl Checker {
 
     /// A voter that has promised a rival, or itself, cannot count for the leader until that ends.
     pub fn sent(&mut self, now: Duration, sender: NodeId, message: &Message) {
+        match message {
+            Message::Claim(claim) if claim.established => self.announced.extend([(sender, claim.epoch)]),
+            Message::Ping(ping) => {
+                let led = ping.status.leader.as_ref().map(|leader| (leader.tenure.id, leader.tenure.epoch));
+                self.announced.extend(led.filter(|(id, _)| *id == sender));
+            }
+            _ => {}
+        }
         let promised = match message {
             Message::Grant(grant) => (grant.tenure.id, grant.tenure.epoch),
             Message::Claim(claim) => (sender, claim.epoch),
@@ -91,9 +111,13 @@ impl Checker {
 
 impl World {
     pub fn check(&mut self, id: NodeId) {
-        let named = self.node(id).leader();
+        let named = self.view(id).leader.clone().filter(|_| self.named_by(id).is_some());
+        if let Some(leader) = named.as_ref().filter(|leader| self.host(leader.profile.id).is_server)
+        {
+            return self.check_named_server(id, leader.profile.id);
+        }
         if let Some(leader) = named.as_ref().filter(|leader| !leader.is_self) {
-            let led = self.checker.history.contains(&(leader.profile.id, leader.epoch));
+            let led = self.checker.announced.contains(&(leader.profile.id, leader.epoch));
             assert!(led || self.tamper.is_some(), "node {id} names {leader:?}, which never led");
         }
         let own = named.filter(|leader| leader.is_self);
@@ -165,6 +189,8 @@ impl World {
         let excused = checker.excused[reign.id as usize].is_some()
             || checker.excused_epochs.contains(&reign.epoch)
             || checker.epochs_may_fall
+            || checker.is_reckless
+            || checker.only_safety
             || !steady(checker.slow_until)
             || !counts(reign.id)
             || voters.filter(|voter| counts(voter.id)).count() < self.majority();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use electd::protocol::{Message, Time};
+use crate::protocol::{Message, Time};
 
 use crate::{LEASE, world::World};
 
@@ -18,13 +18,13 @@ fn survive(value: i64, duration: Duration) {
             vote.candidate.zxid = value;
         }
         Message::Ping(ping) => {
-            ping.accepted = value;
+            ping.status.accepted = value;
             ping.echo.iter_mut().for_each(|echo| echo.held = duration);
-            ping.leader.iter_mut().for_each(|leader| leader.silence = duration);
+            ping.status.leader.iter_mut().for_each(|leader| leader.silence = duration);
         }
         Message::Grant(grant) => {
             grant.duration = duration;
-            grant.sequence = Time(value as u64);
+            grant.claim_sent = Time(value as u64);
         }
         Message::Hello(hello) => hello.lease = duration,
         _ => {}

@@ -1,10 +1,10 @@
-//! One machine: its settings, clocks, disk and electd process.
+//! One machine: its settings, clocks, disk and process.
 
 use std::{collections::VecDeque, time::Duration};
 
-use electd::protocol::{Candidacy, Election, Epoch, Input, NodeId, Now, Stored, Time};
+use crate::protocol::{Candidacy, Epoch, Input, Node, NodeId, Now, Stored, Time, View};
 
-use crate::{LEASE, ms};
+use crate::{LEASE, ms, server::Server};
 
 pub struct Host {
     pub id: NodeId,
@@ -15,6 +15,10 @@ pub struct Host {
     pub zxid: i64,
     pub well: bool,
     pub by_name: bool,
+    /// It runs a ZooKeeper server, and not electd.
+    pub is_server: bool,
+    /// Its electd has `zoo_cfg`.
+    pub zoo_cfg: bool,
     /// Replaces the world's voter list on this host.
     pub voters: Option<Vec<NodeId>>,
     /// How much faster than true time its monotonic clock runs, in millionths.
@@ -31,14 +35,23 @@ pub struct Host {
     pub process: Option<Process>,
 }
 
+pub enum Program {
+    /// With the view that its readers have.
+    Electd(Box<Node>, View),
+    ZooKeeper(Server),
+}
+
 pub struct Process {
-    pub election: Election,
+    pub program: Program,
     pub incarnation: u64,
     /// The true time of its next deadline.
     pub wake: Duration,
     /// What has arrived while it is frozen.
     pub backlog: Option<VecDeque<Input>>,
     pub writing: Option<Stored>,
+    /// It will freeze between its next renewal and publishing that, until this long after the
+    /// lease that its readers know of has run out.
+    pub hold_up: Option<Duration>,
 }
 
 impl Host {
@@ -52,6 +65,8 @@ impl Host {
             zxid: 0,
             well: true,
             by_name: false,
+            is_server: false,
+            zoo_cfg: false,
             voters: None,
             drift: 0,
             slew: 0,

@@ -3,20 +3,37 @@
 //! `world` runs nodes on simulated clocks, disks and links, and `checker` watches all of them in
 //! true time. The other modules are the stories that they are put through.
 
+#[allow(dead_code, reason = "part of it serves only the daemon")]
+#[path = "../../src"]
+mod shipped {
+    pub mod limits;
+    #[allow(unused_imports, reason = "as above")]
+    pub mod protocol;
+    pub mod text;
+    #[allow(unused_imports, reason = "as above")]
+    pub mod wire;
+}
+
 mod application;
 mod campaigns;
 mod checker;
+mod codec;
 mod extremes;
+mod faults;
 mod host;
 mod network;
 mod patterns;
 mod rules;
 mod safety;
 mod seeds;
+mod server;
 mod transcripts;
 mod world;
+mod zookeeper;
 
 use std::time::Duration;
+
+use shipped::{limits, protocol, text, wire};
 
 const LEASE: Duration = Duration::from_secs(1);
 const BEAT: Duration = Duration::from_millis(100);

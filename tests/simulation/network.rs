@@ -3,9 +3,14 @@
 
 use std::{collections::VecDeque, net::IpAddr, time::Duration};
 
-use electd::protocol::{Connection, Failure, Input, Message, NodeId};
+use crate::protocol::{Connection, Failure, Input, Message, NodeId, SendQueue};
 
-use crate::world::{Event, World};
+use crate::{
+    codec,
+    world::{Event, World},
+};
+
+const SOCKET_BUFFER: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Path {
@@ -29,6 +34,9 @@ pub struct End {
     open: bool,
     last_arrival: Duration,
     held: VecDeque<Packet>,
+    /// What this end has yet to send, and whether a close follows.
+    unsent: SendQueue,
+    closing: bool,
 }
 
 /// The dialler's end comes first. A connection's serial is its index in the world.
@@ -64,6 +72,7 @@ impl World {
                 for packet in std::mem::take(&mut self.pipes[pipe][side].held) {
                     self.deliver(pipe, side, packet);
                 }
+                self.flush_towards(pipe, side);
             }
         }
     }
@@ -114,6 +123,8 @@ impl World {
             open,
             last_arrival: self.now,
             held: VecDeque::new(),
+            unsent: SendQueue::default(),
+            closing: false,
         };
         self.pipes.push([end(from, false), end(to, false)]);
         let pipe = self.pipes.len() - 1;
@@ -121,11 +132,38 @@ impl World {
         self.deliver(pipe, 0, Packet::Open);
     }
 
-    pub fn send(&mut self, connection: Connection, packet: Packet) {
-        let (pipe, side) = (connection.serial as usize, usize::from(!connection.dialled));
-        if self.pipes[pipe][side].open {
-            self.pipes[pipe][side].open = !matches!(packet, Packet::Close);
-            self.transmit(pipe, 1 - side, packet);
+    fn end_of(&mut self, connection: Connection) -> &mut End {
+        &mut self.pipes[connection.serial as usize][usize::from(!connection.dialled)]
+    }
+
+    /// Queues a message until [`Self::flush`].
+    pub fn send(&mut self, connection: Connection, message: Message) {
+        let end = self.end_of(connection);
+        assert!(!end.open || end.unsent.push(message), "a peer fell too far behind");
+    }
+
+    pub fn close(&mut self, connection: Connection) {
+        let end = self.end_of(connection);
+        end.closing |= std::mem::take(&mut end.open);
+    }
+
+    pub fn flush(&mut self, connection: Connection) {
+        self.flush_towards(connection.serial as usize, usize::from(connection.dialled));
+    }
+
+    /// On a stalled path the socket soon fills, and the rest waits in its sender's queue.
+    fn flush_towards(&mut self, pipe: usize, side: usize) {
+        while self.pipes[pipe][side].held.len() < SOCKET_BUFFER {
+            let sender = &mut self.pipes[pipe][1 - side];
+            let packet = match sender.unsent.pop() {
+                Some(message) if self.uses_codec => {
+                    Packet::Data(codec::carry(message, self.now.as_micros() as usize))
+                }
+                Some(message) => Packet::Data(message),
+                None if std::mem::take(&mut sender.closing) => Packet::Close,
+                None => return,
+            };
+            self.transmit(pipe, side, packet);
         }
     }
 
@@ -134,7 +172,12 @@ impl World {
         for pipe in 0..self.pipes.len() {
             for side in 0..2 {
                 let end = &mut self.pipes[pipe][side];
-                if end.host == id && std::mem::take(&mut end.open) && tell_peers {
+                if end.host != id {
+                    continue;
+                }
+                end.unsent = SendQueue::default();
+                if (std::mem::take(&mut end.open) | std::mem::take(&mut end.closing)) && tell_peers
+                {
                     self.transmit(pipe, 1 - side, Packet::Close);
                 }
             }
@@ -142,7 +185,9 @@ impl World {
     }
 
     fn transmit(&mut self, pipe: usize, side: usize, packet: Packet) {
-        let arrival = (self.now + self.latency()).max(self.pipes[pipe][side].last_arrival);
+        let [from, to] = [1 - side, side].map(|side| self.pipes[pipe][side].host as usize);
+        let arrival = (self.now + self.latency() + self.lags[from][to])
+            .max(self.pipes[pipe][side].last_arrival);
         self.pipes[pipe][side].last_arrival = arrival;
         self.schedule(arrival - self.now, Event::Arrive { pipe, side, packet });
     }

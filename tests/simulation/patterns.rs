@@ -1,6 +1,6 @@
 //! Every pattern of cut links, from a cold start and under a settled leader.
 
-use electd::protocol::{Candidacy, NodeId};
+use crate::protocol::{Candidacy, NodeId};
 
 use crate::{LEASE, in_parallel, world::World};
 

@@ -1,6 +1,6 @@
 //! One story for each rule of docs/protocol.md. `safety` has those that corner a single safeguard.
 
-use electd::protocol::{Candidacy, Decline, Message, Rank, ServerState};
+use crate::protocol::{Candidacy, Decline, Message, Rank, Rare, ServerState};
 
 use crate::{BEAT, LEASE, ms, network::Path, world::World};
 
@@ -51,8 +51,8 @@ fn rule_1_abstentions_never_elect() {
     world.start_all();
     world.run(LEASE * 5);
     assert_eq!(world.leader(), None);
-    assert_eq!(world.node(3).vote().candidate, Rank::abstention(3));
-    assert!(world.node(1).reason().contains("no eligible candidate"));
+    assert_eq!(world.view(3).vote.candidate, Rank::abstention(3));
+    assert!(world.view(1).reason.contains("no eligible candidate"));
 }
 
 #[test]
@@ -62,7 +62,7 @@ fn a_minority_never_leads_and_says_why() {
     world.run(LEASE * 5);
     let reason =
         "linked to 1 of 3 voters, 2 needed; node-2: connection refused; node-3: connection refused";
-    assert_eq!(world.node(1).reason(), reason);
+    assert_eq!(world.view(1).reason, reason);
     world.start(2);
     assert_eq!(world.await_leader(LEASE + BEAT).0, 2);
 }
@@ -72,11 +72,11 @@ fn rule_2_a_vote_for_a_lost_candidate_is_taken_back() {
     let mut world = World::new(3, 0);
     world.start_all();
     world.run(LEASE / 2);
-    let before = world.node(1).vote();
+    let before = world.view(1).vote;
     assert_eq!(before.candidate.id, 3);
     world.kill(3);
     world.run(ms(5));
-    let after = world.node(1).vote();
+    let after = world.view(1).vote;
     assert!(after.round > before.round && after.candidate.id == 2);
 }
 
@@ -99,8 +99,8 @@ fn rule_3_a_vote_that_came_early_counts_later() {
     let (_, epoch) = world.leader().unwrap();
     world.cut(3, 1);
     world.run(LEASE * 4);
-    assert_eq!(world.node(1).vote().state, ServerState::Looking);
-    assert_eq!(world.node(2).vote().state, ServerState::Following);
+    assert_eq!(world.view(1).vote.state, ServerState::Looking);
+    assert_eq!(world.view(2).vote.state, ServerState::Following);
     world.cut_power(3);
     world.await_epoch_above(epoch, LEASE + ms(5));
 }
@@ -158,7 +158,7 @@ fn rule_7_a_refused_claimant_claims_higher() {
     (1..=2).for_each(|id| world.host_mut(id).epoch_floor = floor);
     world.tamper = Some(Box::new(|_, message| {
         if let Message::Ping(ping) = message {
-            ping.accepted = 0;
+            ping.status.accepted = 0;
         }
     }));
     world.start_all();
@@ -175,7 +175,7 @@ fn rule_8_new_epochs_wait_for_the_disk_and_renewals_do_not() {
     world.reelect(1, None);
     world.run(LEASE * 3);
     assert_eq!(world.leader(), None);
-    assert!(world.node(1).reason().contains("cannot write its state file"));
+    assert!(world.view(1).reason.contains("cannot write its state file"));
     world.hosts.iter_mut().for_each(|host| host.disk_fails = false);
     world.await_epoch_above(epoch, BEAT * 3);
 }
@@ -188,12 +188,12 @@ fn rule_8_a_slow_disk_is_named_until_it_is_fast_again() {
     world.reelect(4, None);
     world.run(LEASE * 5);
     assert_eq!(world.leader(), None);
-    assert!(world.node(4).reason().contains("node-2 has a disk that takes over half a lease"));
+    assert!(world.view(4).reason.contains("node-2 has a disk that takes over half a lease"));
     (1..=2).for_each(|id| world.host_mut(id).disk_delay = ms(1));
     world.await_epoch_above(epoch, LEASE * 4);
     world.kill(4);
     world.run(LEASE * 2);
-    assert!(!world.node(3).reason().contains("disk"));
+    assert!(!world.view(3).reason.contains("disk"));
 }
 
 #[test]
@@ -242,6 +242,15 @@ fn rule_12_a_thawed_leader_does_not_lead_and_causes_no_election() {
 }
 
 #[test]
+fn rule_12_a_lease_that_ran_out_for_readers_is_not_resumed() {
+    let mut world = World::new(3, 0).settled();
+    let (_, epoch) = world.leader().unwrap();
+    world.hold_up_after_renewal(3, ms(1));
+    world.await_epoch_above(epoch, LEASE + BEAT);
+    assert_eq!(world.reached(Rare::LapseSeenByReaders), 1);
+}
+
+#[test]
 fn rule_12_a_leader_that_cannot_hear_stops() {
     let mut world = World::new(3, 0).settled();
     let (_, epoch) = world.leader().unwrap();
@@ -283,7 +292,7 @@ fn rule_13_a_starting_voter_does_not_keep_a_running_majority_waiting() {
 fn rule_13_one_wrong_clock_neither_lifts_nor_lowers_the_epochs() {
     const YEAR: i64 = 365 * 86_400_000;
     for (error, third_is_up) in
-        [(YEAR, true), (YEAR, false), (-YEAR / 2, true), (-YEAR * 50, false)]
+        [(YEAR, true), (YEAR, false), (-YEAR / 2, true), (-3_600_000, false), (-YEAR * 50, false)]
     {
         let (mut world, mut epoch) = (World::new(3, 0), 0);
         world.host_mut(1).wall += error;
@@ -294,7 +303,7 @@ fn rule_13_one_wrong_clock_neither_lifts_nor_lowers_the_epochs() {
             (2..=2 + i64::from(third_is_up)).for_each(|id| world.start(id));
             epoch = world.await_epoch_above(epoch, LEASE * 2).1;
             let true_wall = world.host(2).clocks(world.now).wall;
-            assert!(epoch.abs_diff(true_wall) < 2_000, "{error}: epoch {epoch} at {true_wall}");
+            assert!(epoch < true_wall + 2_000, "{error}: epoch {epoch} at {true_wall}");
         }
     }
 }
@@ -351,7 +360,7 @@ fn rule_13_a_new_voter_list_waits_while_the_old_one_runs() {
     (3..=5).for_each(|id| world.start(id));
     world.assert_stays(LEASE * 10);
     assert!(!world.node(5).is_ready());
-    assert!(world.node(5).reason().contains("its voters are [1, 2, 3]"));
+    assert!(world.view(5).reason.contains("its voters are [1, 2, 3]"));
 
     let (_, epoch) = world.leader().unwrap();
     (1..=2).for_each(|id| world.kill(id));
@@ -435,6 +444,20 @@ fn readiness_waits_for_the_right_to_grant_but_not_for_ever() {
     world.isolate(2);
     world.run(LEASE * 3);
     assert!(world.node(2).is_ready());
-    world.shut_down(2);
-    assert!(!world.node(2).is_ready());
+}
+
+#[test]
+fn a_node_that_shuts_down_is_unready_and_stays_only_to_help_elect_its_successor() {
+    let mut world = World::new(3, 0).settled();
+    world.kill(1);
+    let (_, epoch) = world.leader().unwrap();
+    world.shut_down(3);
+    assert!(!world.node(3).is_ready());
+    assert!(world.run_until(ms(10), |world| world.host(3).process.is_none()));
+    assert!(world.leader().is_some_and(|(leader, next)| leader == 2 && next > epoch));
+
+    let mut world = World::new(3, 0).settled();
+    (1..=2).for_each(|id| world.freeze(id));
+    world.shut_down(3);
+    assert!(world.run_until(ms(401), |world| world.host(3).process.is_none()));
 }

@@ -1,7 +1,7 @@
-//! Stories that each corner one safeguard, so that `scripts/mutate` can show the checkers firing
-//! without it. Their real assertions are the checkers'.
+//! Stories that each corner one safeguard, and so show what it is for.
+//! Their real assertions are the checkers'.
 
-use electd::protocol::{Message, Release, ServerState, Tenure};
+use crate::protocol::{Message, Release, ServerState, Tenure};
 
 use crate::{BEAT, LEASE, ms, network::Path, world::World};
 
@@ -90,8 +90,8 @@ fn a_restarted_claimant_does_not_lead_its_epoch_again() {
     world.hosts.iter_mut().for_each(|host| host.wall = -1_000_000);
     world.tamper = Some(Box::new(|_, message| {
         if let Message::Ping(ping) = message {
-            ping.accepted = 0;
-            ping.leader = None;
+            ping.status.accepted = 0;
+            ping.status.leader = None;
         }
     }));
     let mut world = world.settled();
@@ -109,7 +109,7 @@ fn a_restarted_voter_keeps_its_promise_to_a_pending_rival() {
     // The leader keeps voters 1 and 3. Voter 2 nominates guest 4, which hears of no leader.
     world.cut(5, 2);
     world.tamper = Some(Box::new(|sender, message| match message {
-        Message::Ping(ping) => ping.leader = None,
+        Message::Ping(ping) => ping.status.leader = None,
         Message::Vote(vote) if sender == 2 && vote.candidate.id == 4 => {
             vote.state = ServerState::Following
         }

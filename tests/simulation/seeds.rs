@@ -1,10 +1,16 @@
 //! Random stories. One seed picks the ensemble, the settings and the faults, and replays exactly.
 
-use std::time::Duration;
+use std::{sync::Mutex, time::Duration};
 
-use electd::protocol::{Candidacy, NodeId};
+use crate::protocol::{Candidacy, NodeId, Rare};
 
-use crate::{in_parallel, ms, network::Path, world::World};
+use crate::{
+    faults::{FAULTS, Fault, Plan},
+    in_parallel, ms,
+    world::World,
+};
+
+const SEEDS: u64 = 3_000;
 
 fn seeds(default: u64) -> std::ops::Range<u64> {
     let Ok(range) = std::env::var("SEEDS") else { return 0..default };
@@ -14,14 +20,30 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
 
 #[test]
 fn random_faults_keep_every_promise() {
-    in_parallel("seed", seeds(3_000), |seed| drop(story(seed)));
+    let (seeds, totals) = (seeds(SEEDS), Mutex::new(vec![0; FAULTS.len() + Rare::ALL.len()]));
+    in_parallel("seed", seeds.clone(), |seed| {
+        let (world, inflicted) = story(seed);
+        let counts = inflicted.into_iter().chain(Rare::ALL.iter().map(|rare| world.reached(*rare)));
+        totals.lock().unwrap().iter_mut().zip(counts).for_each(|(total, count)| *total += count);
+    });
+    let faults = FAULTS.iter().map(|fault| format!("fault: {fault:?}"));
+    let names = faults.chain(Rare::ALL.iter().map(|rare| rare.words().to_owned()));
+    let table: Vec<_> = totals.into_inner().unwrap().into_iter().zip(names).collect();
+    table.iter().for_each(|(count, name)| println!("{count:10}  {name}"));
+    let unreached: Vec<_> = table.iter().filter(|(count, _)| *count == 0).collect();
+    // A replay of a few seeds cannot reach everything.
+    assert!(
+        unreached.is_empty() || seeds.end - seeds.start < SEEDS,
+        "never reached: {unreached:?}"
+    );
 }
 
 #[test]
 fn a_seed_replays_exactly() {
     for seed in 0..20 {
-        let outcome =
-            |world: World| (world.now, world.leader(), world.pipes.len(), world.random.get_seed());
+        let outcome = |(world, _): (World, _)| {
+            (world.now, world.leader(), world.pipes.len(), world.random.get_seed())
+        };
         assert_eq!(outcome(story(seed)), outcome(story(seed)));
     }
 }
@@ -57,63 +79,9 @@ fn harmless_faults_never_change_the_epoch() {
     });
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Fault {
-    Cut,
-    OneWay,
-    Break,
-    Isolate,
-    Kill,
-    CutPower,
-    Restart,
-    ShutDown,
-    Wipe,
-    Freeze,
-    SlowDisk,
-    FailingDisk,
-    SlowNetwork,
-    StepWallClock,
-    ChangeLease,
-    Reelect,
-    Unwell,
-    Progress,
-    Application,
-}
-
-const FAULTS: [Fault; 19] = {
-    use Fault::*;
-    [
-        Cut,
-        OneWay,
-        Break,
-        Isolate,
-        Kill,
-        CutPower,
-        Restart,
-        ShutDown,
-        Wipe,
-        Freeze,
-        SlowDisk,
-        FailingDisk,
-        SlowNetwork,
-        StepWallClock,
-        ChangeLease,
-        Reelect,
-        Unwell,
-        Progress,
-        Application,
-    ]
-};
-
-struct Plan {
-    faults: Vec<Fault>,
-    leases: Vec<Duration>,
-    delay: Duration,
-    disk_delay: Duration,
-}
-
-fn story(seed: u64) -> World {
-    let (mut world, plan) = ensemble(seed);
+/// Also gives how often each fault was inflicted.
+fn story(seed: u64) -> (World, Vec<u64>) {
+    let ((mut world, plan), mut inflicted) = (ensemble(seed), vec![0; FAULTS.len()]);
     world.start_all();
     let lease = plan.leases[0];
     if world.random.bool() {
@@ -123,7 +91,7 @@ fn story(seed: u64) -> World {
     let pace = lease / world.random.choice([1, 3, 10]).unwrap();
     while world.now < end {
         let fault = *world.random.choice(&plan.faults).unwrap();
-        world.inflict(fault, &plan);
+        inflicted[fault as usize] += u64::from(world.inflict(fault, &plan));
         // Faults that follow within a few messages of each other hit the middle of an exchange.
         let longest =
             if world.random.u8(..3) == 0 { (plan.delay + plan.disk_delay) * 4 } else { pace };
@@ -133,8 +101,12 @@ fn story(seed: u64) -> World {
             world.mend_something(&plan);
         }
     }
-    recover(&mut world, &plan);
-    world
+    if world.checker.only_safety {
+        world.run(lease * 3 / 2);
+    } else {
+        recover(&mut world, &plan);
+    }
+    (world, inflicted)
 }
 
 fn ensemble(seed: u64) -> (World, Plan) {
@@ -146,25 +118,36 @@ fn ensemble(seed: u64) -> (World, Plan) {
         seed + 1
     ));
     let lease = random.choice([ms(200), ms(1_000), ms(1_000), ms(4_000)]).unwrap();
-    let mut faults: Vec<_> = FAULTS.into_iter().filter(|_| random.bool()).collect();
-    faults.push(random.choice(FAULTS).unwrap());
+    // A few kinds of fault, met again and again, find what a mix of many does not.
+    let share = random.choice([2, 2, 6]).unwrap();
+    let mut faults: Vec<_> = FAULTS
+        .iter()
+        .copied()
+        .filter(|fault| *fault != Fault::Whim && random.u8(..share) == 0)
+        .collect();
+    faults.push(*random.choice(FAULTS).unwrap());
+    if random.u8(..3) == 0 {
+        faults.extend([Fault::Whim].repeat(faults.len() / 2 + 1));
+    }
+    let mixed = [lease, lease / 2, lease * 3 / 4, (lease / 5).max(ms(100))];
+    let leases = mixed[..if random.u8(..4) == 0 { 4 } else { 1 }].to_vec();
+    let shortest = *leases.iter().min().unwrap();
     let plan = Plan {
-        leases: if random.u8(..4) == 0 {
-            vec![lease, lease / 2, lease * 3 / 4]
-        } else {
-            vec![lease]
-        },
-        delay: lease / random.choice([10_000, 1_000, 80]).unwrap(),
-        disk_delay: lease / random.choice([5_000, 500, 50]).unwrap(),
+        leases,
+        delay: (lease / random.choice([10_000, 1_000, 80]).unwrap()).min(shortest / 40),
+        disk_delay: (lease / random.choice([5_000, 500, 50]).unwrap()).min(shortest / 25),
         faults,
     };
     let wild_clocks = plan.faults.contains(&Fault::StepWallClock);
     world.checker.epochs_may_fall = wild_clocks && plan.faults.contains(&Fault::Wipe);
+    world.checker.only_safety = std::env::var_os("ONLY_SAFETY").is_some();
+    world.checker.is_reckless = plan.faults.contains(&Fault::Whim);
     world.delay = plan.delay;
+    world.batch_time = random.choice([Duration::ZERO, plan.delay / 4]).unwrap();
+    world.uses_codec = random.u8(..4) == 0;
     let leading = if random.u8(..3) == 0 { Candidacy::Campaign } else { Candidacy::Always };
     let witnesses = random.choice([0, 0, 2, 10]).unwrap();
-    let skew =
-        if wild_clocks { 1 << 40 } else { plan.leases.iter().min().unwrap().as_millis() as i64 };
+    let skew = if wild_clocks { 1 << 40 } else { shortest.as_millis() as i64 };
     for host in &mut world.hosts {
         let never = random.u8(..10) < if host.voter { witnesses } else { 1 };
         host.candidacy = if never { Candidacy::Never } else { leading };
@@ -189,133 +172,6 @@ fn ensemble(seed: u64) -> (World, Plan) {
     (world, plan)
 }
 
-impl World {
-    pub fn up_to(&mut self, longest: Duration) -> Duration {
-        Duration::from_nanos(self.random.u64(..=longest.as_nanos() as u64))
-    }
-
-    fn anyone(&mut self) -> NodeId {
-        let ids = self.ids();
-        self.random.i64(ids)
-    }
-
-    fn inflict(&mut self, fault: Fault, plan: &Plan) {
-        let (anyone, other) = (self.anyone(), self.anyone());
-        let id = self.leader().filter(|_| self.random.u8(..5) < 2).map_or(anyone, |(id, _)| id);
-        let lease = plan.leases[0];
-        match fault {
-            Fault::Cut | Fault::OneWay | Fault::Break if id == other => {}
-            Fault::Cut => self.cut(id, other),
-            Fault::OneWay if self.random.bool() => self.set_path(id, other, Path::Stalled),
-            Fault::OneWay => self.set_path(other, id, Path::Stalled),
-            Fault::Break => {
-                self.set_path(id, other, Path::Broken);
-                self.set_path(other, id, Path::Broken);
-            }
-            Fault::Isolate => self.isolate(id),
-            Fault::Kill => self.kill(id),
-            Fault::CutPower => self.cut_power(id),
-            Fault::Restart => self.restart(id),
-            Fault::ShutDown => {
-                self.shut_down(id);
-                let grace = self.up_to(plan.delay * 10);
-                self.run(grace);
-                self.kill(id);
-            }
-            Fault::Wipe => {
-                self.wipe(id);
-                // P1 does not cover a voter that also returns with a shorter lease.
-                self.host_mut(id).lease = lease;
-                self.start(id);
-            }
-            Fault::Freeze => self.freeze(id),
-            Fault::SlowDisk | Fault::FailingDisk => {
-                let delay = self.up_to(lease * 2);
-                match fault {
-                    Fault::SlowDisk => self.host_mut(id).disk_delay = delay,
-                    _ => self.host_mut(id).disk_fails = true,
-                }
-                self.note(format!("{id} has a bad disk"));
-            }
-            Fault::SlowNetwork => {
-                self.delay = self.up_to(lease / 2).max(self.delay + ms(1));
-                self.checker.slow_until = Duration::MAX / 2;
-                self.note(format!("delays reach {:?}", self.delay));
-            }
-            Fault::StepWallClock => self.host_mut(id).wall = self.random.i64(0..1 << 42),
-            // Without a state file, a shorter lease is again what P1 does not cover.
-            Fault::ChangeLease if self.host(id).voter && self.host(id).file.is_none() => {}
-            Fault::ChangeLease => {
-                self.kill(id);
-                self.host_mut(id).lease = *self.random.choice(&plan.leases).unwrap();
-                self.start(id);
-            }
-            Fault::Reelect => {
-                let successor = self.random.bool().then_some(other);
-                self.reelect(anyone, successor);
-            }
-            Fault::Unwell => self.set_well(id, false),
-            Fault::Progress => self.report(id, self.host(id).zxid + other),
-            Fault::Application if self.applications.is_empty() => {}
-            Fault::Application => self.trouble_an_application(lease),
-        }
-    }
-
-    fn trouble_an_application(&mut self, lease: Duration) {
-        let any = self.random.usize(..self.applications.len());
-        let index = self.worker().filter(|_| self.random.u8(..4) > 0).unwrap_or(any);
-        let host = self.applications[index].host;
-        match self.random.u8(..6) {
-            0 => self.freeze_application(index),
-            1 => self.cancel_stream(index),
-            2 => self.resign(index),
-            3 => self.applications[index].drain = self.up_to(lease * 2),
-            4 => drop(self.start_application(host)),
-            _ => {
-                self.kill_application(index);
-                self.start_application(host);
-            }
-        }
-    }
-
-    fn mend_something(&mut self, plan: &Plan) {
-        let id = self.anyone();
-        match self.random.u8(..8) {
-            0 => self.heal(),
-            1 | 2 => self.ids().for_each(|other| self.join(id, other)),
-            3 => self.mend_delays(plan),
-            _ => self.mend_host(id, plan),
-        }
-    }
-
-    fn mend_delays(&mut self, plan: &Plan) {
-        if self.delay != plan.delay {
-            self.checker.slow_until = self.now + self.delay;
-            self.delay = plan.delay;
-            self.note("delays are back to normal".to_owned());
-        }
-    }
-
-    fn mend_host(&mut self, id: NodeId, plan: &Plan) {
-        self.start(id);
-        self.thaw(id);
-        if !self.host(id).well {
-            self.set_well(id, true);
-        }
-        let host = self.host_mut(id);
-        if (host.disk_fails, host.disk_delay) != (false, plan.disk_delay) {
-            (host.disk_fails, host.disk_delay) = (false, plan.disk_delay);
-            self.note(format!("{id} has a good disk again"));
-        }
-        for index in 0..self.applications.len() {
-            if self.applications[index].host == id {
-                self.thaw_application(index);
-                self.applications[index].drain = Duration::ZERO;
-            }
-        }
-    }
-}
-
 /// The faults stop, though some links may stay cut and some nodes down. Checks P3, then P5.
 fn recover(world: &mut World, plan: &Plan) {
     let lease = plan.leases[0];
@@ -335,6 +191,10 @@ fn recover(world: &mut World, plan: &Plan) {
     }
     // The last slow packet and the last slow write are part of the faults.
     world.run(world.checker.slow_until.max(world.disks_idle_at).saturating_sub(world.now));
+    if world.checker.is_reckless {
+        // So is the last claim on a whim, with any leadership or promise that it gets.
+        world.run(lease * 5 / 2);
+    }
 
     // A leader that has already lost its majority, or been asked to go, may still show. So wait for
     // one that outlasts a lease, and require that it began in time.

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, fmt::Write, fs, path::Path, time::Duration};
 
-use electd::protocol::{Candidacy, Message, NodeId, ServerState, Stored, Successor};
+use crate::protocol::{Candidacy, Message, NodeId, ServerState, Stored, Successor};
 
 use crate::{LEASE, ms, world::World};
 
@@ -90,6 +90,7 @@ fn describe(message: &Message) -> Option<String> {
 fn ensemble(voters: &str, guests: &str) -> World {
     let mut world = World::new(voters.parse().unwrap(), guests.parse().unwrap());
     (world.delay, world.jitter, world.narrator) = (ms(1), false, Some(Narrator::default()));
+    world.uses_codec = true;
     for host in &mut world.hosts {
         // Epochs are then small numbers.
         (host.wall, host.disk_delay) = (0, ms(2));
@@ -139,7 +140,7 @@ fn obey(world: &mut World, command: &str) {
 
 #[test]
 fn each_story_happens_as_its_file_says() {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulation/stories");
+    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("stories");
     let paths: Vec<_> =
         fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!paths.is_empty());

@@ -8,16 +8,17 @@ use std::{
     time::Duration,
 };
 
-use electd::protocol::{
-    Candidacy, Config, Declined, Election, Epoch, Input, Message, NodeId, Output, Profile,
-    StepDown, Successor,
+use crate::protocol::{
+    self, Candidacy, Config, Declined, Epoch, Input, Message, Node, NodeId, Output, Profile, Rare,
+    StepDown, Successor, View,
 };
 
 use crate::{
     application::{Application, Notice},
     checker::Checker,
-    host::{Host, Process},
+    host::{Host, Process, Program},
     network::{Packet, Path, Pipe},
+    server::Server,
     transcripts::Narrator,
 };
 
@@ -27,6 +28,8 @@ pub enum Event {
     Connect { from: NodeId, incarnation: u64, to: NodeId },
     Arrive { pipe: usize, side: usize, packet: Packet },
     Written { id: NodeId, incarnation: u64 },
+    Publish { id: NodeId, incarnation: u64 },
+    Thaw { id: NodeId, incarnation: u64 },
     ToSidecar { id: NodeId, incarnation: u64, input: Input },
     ToApplication { index: usize, notice: Notice },
 }
@@ -41,6 +44,12 @@ pub struct World {
     pub delay: Duration,
     /// Without it, every delay is the longest.
     pub jitter: bool,
+    /// How long a node may put off publishing, while it takes further inputs.
+    pub batch_time: Duration,
+    /// Whether messages pass through the wire format.
+    pub uses_codec: bool,
+    /// A further delay on each path, for all that is sent from now on.
+    pub lags: [[Duration; MAX_ID]; MAX_ID],
     pub narrator: Option<Narrator>,
     /// Rewrites each message on its way, given its sender.
     pub tamper: Option<Tamper>,
@@ -54,6 +63,7 @@ pub struct World {
     pub disks_idle_at: Duration,
     queue: BinaryHeap<Reverse<(Duration, usize)>>,
     events: Vec<Option<Event>>,
+    rare: Vec<u64>,
     starts: u64,
     timeline: Vec<(Duration, String)>,
     trace: bool,
@@ -68,11 +78,15 @@ impl Drop for World {
                 .iter()
                 .map(|(at, line)| format!("{:10.6}  {line}\n", at.as_secs_f64()));
             let states = self.hosts.iter().filter_map(|host| {
-                let election = &host.process.as_ref()?.election;
+                let Program::Electd(_, view) = &host.process.as_ref()?.program else { return None };
                 let leader =
-                    election.leader().map(|leader| format!("leader {}", leader.profile.id));
-                let view = leader.unwrap_or_else(|| election.reason());
-                Some(format!("  node {}: {view}; {:?}\n", host.id, election.vote()))
+                    view.leader.as_ref().map(|leader| format!("leader {}", leader.profile.id));
+                Some(format!(
+                    "  node {}: {}; {:?}\n",
+                    host.id,
+                    leader.unwrap_or(view.reason.clone()),
+                    view.vote
+                ))
             });
             eprintln!(
                 "{}at {:?}:\n{}",
@@ -93,6 +107,10 @@ impl World {
             random: fastrand::Rng::with_seed(0),
             delay: Duration::from_micros(200),
             jitter: true,
+            batch_time: Duration::ZERO,
+            uses_codec: false,
+            lags: Default::default(),
+            rare: vec![0; Rare::ALL.len()],
             narrator: None,
             tamper: None,
             hosts: hosts.collect(),
@@ -137,8 +155,25 @@ impl World {
         &mut self.hosts[id as usize - 1]
     }
 
-    pub fn node(&self, id: NodeId) -> &Election {
-        &self.host(id).process.as_ref().expect("the node is down").election
+    fn electd(&self, id: NodeId) -> Option<(&Node, &View)> {
+        match &self.host(id).process.as_ref()?.program {
+            Program::Electd(node, view) => Some((node, view)),
+            Program::ZooKeeper(_) => None,
+        }
+    }
+
+    pub fn node(&self, id: NodeId) -> &Node {
+        self.electd(id).expect("the node is down").0
+    }
+
+    /// What a node last published.
+    pub fn view(&self, id: NodeId) -> &View {
+        self.electd(id).expect("the node is down").1
+    }
+
+    /// How often any node has taken a rare branch.
+    pub fn reached(&self, rare: Rare) -> u64 {
+        self.rare[rare as usize]
     }
 
     /// 0 while the node is down.
@@ -165,6 +200,10 @@ impl World {
         let willing =
             self.hosts.iter().filter(|host| host.well && host.candidacy != Candidacy::Never);
         willing.map(|host| host.id).filter(|id| self.reaches_majority(*id)).collect()
+    }
+
+    pub fn up_to(&mut self, longest: Duration) -> Duration {
+        Duration::from_nanos(self.random.u64(..=longest.as_nanos() as u64))
     }
 
     pub fn note(&mut self, line: String) {
@@ -198,34 +237,46 @@ impl World {
             candidacy: host.candidacy,
             zxid: host.zxid,
             well: host.well,
-            zookeeper: false,
+            zookeeper: host.zoo_cfg,
             by_name: host.by_name,
             max_guests: 100,
         };
         let kind = if host.voter { "voter" } else { "guest" };
         let line = format!("{id} starts: {kind}, {:?}, lease {:?}", host.candidacy, host.lease);
-        let election = Election::new(host.clocks(self.now), config, host.file);
+        let program = if host.is_server {
+            Program::ZooKeeper(Server::new(host, &config.voters))
+        } else {
+            let node = Box::new(Node::new(host.clocks(self.now), config, host.file));
+            let view = node.view();
+            Program::Electd(node, view)
+        };
         let (incarnation, wake) = (self.starts, self.now);
         self.checker.started(self.now, id, self.host(id).lease);
         if self.host(id).file.is_some() {
             self.checker.has_file(self.now, id);
         }
-        self.host_mut(id).process =
-            Some(Process { election, incarnation, wake, backlog: None, writing: None });
+        self.host_mut(id).process = Some(Process {
+            program,
+            incarnation,
+            wake,
+            backlog: None,
+            writing: None,
+            hold_up: None,
+        });
         self.note(line);
     }
 
     pub fn kill(&mut self, id: NodeId) {
-        self.stop(id, true);
+        self.stop(id, "is killed", true);
     }
 
     pub fn cut_power(&mut self, id: NodeId) {
-        self.stop(id, false);
+        self.stop(id, "loses power", false);
     }
 
-    fn stop(&mut self, id: NodeId, tell_peers: bool) {
+    fn stop(&mut self, id: NodeId, how: &str, tell_peers: bool) {
         let Some(process) = self.host_mut(id).process.take() else { return };
-        self.note(format!("{id} {}", if tell_peers { "is killed" } else { "loses power" }));
+        self.note(format!("{id} {how}"));
         if let Some(stored) = process.writing.filter(|_| self.random.bool()) {
             self.host_mut(id).file = Some(stored);
         }
@@ -251,11 +302,19 @@ impl World {
         }
     }
 
+    /// See [`Process::hold_up`].
+    pub fn hold_up_after_renewal(&mut self, id: NodeId, longer: Duration) {
+        if let Some(process) = &mut self.host_mut(id).process {
+            process.hold_up = Some(longer);
+        }
+    }
+
     pub fn thaw(&mut self, id: NodeId) {
         let process = self.host_mut(id).process.as_mut();
         let Some(backlog) = process.and_then(|process| process.backlog.take()) else { return };
         self.note(format!("{id} thaws"));
         self.checker.disturbed(self.now, id);
+        self.publish(id);
         backlog.into_iter().chain([Input::Tick]).for_each(|input| self.input(id, input));
     }
 
@@ -296,9 +355,8 @@ impl World {
 
     /// The leader that a node would name now.
     pub fn named_by(&self, id: NodeId) -> Option<(NodeId, Epoch)> {
-        let host = self.host(id);
-        let leader = host.process.as_ref()?.election.leader()?;
-        (host.clocks(self.now).monotonic < leader.until)
+        let leader = self.electd(id)?.1.leader.as_ref()?;
+        (self.host(id).clocks(self.now).monotonic < leader.until)
             .then_some((leader.profile.id, leader.epoch))
     }
 
@@ -387,31 +445,116 @@ impl World {
             Event::ToSidecar { id, incarnation, input } if self.incarnation(id) == incarnation => {
                 self.input(id, input);
             }
+            Event::Publish { id, incarnation } if self.incarnation(id) == incarnation => {
+                self.publish(id)
+            }
+            Event::Thaw { id, incarnation } if self.incarnation(id) == incarnation => self.thaw(id),
             Event::ToApplication { index, notice } => self.notify(index, notice),
-            Event::Connect { .. } | Event::Written { .. } | Event::ToSidecar { .. } => {}
+            // Its process is gone.
+            _ => {}
         }
     }
 
-    /// One step of one node, driven as the daemon drives it.
     pub fn input(&mut self, id: NodeId, input: Input) {
         if self.trace && !matches!(input, Input::Tick) {
             self.note(format!("    {id} <- {input:?}"));
         }
         let now = self.host(id).clocks(self.now);
         let Some(process) = &mut self.host_mut(id).process else { return };
-        if let Some(backlog) = &mut process.backlog {
-            return backlog.push_back(input);
+        match (&mut process.backlog, &mut process.program) {
+            (Some(backlog), _) => backlog.push_back(input),
+            (None, Program::ZooKeeper(_)) => self.serve(id, input),
+            (None, Program::Electd(node, _)) => {
+                node.handle(now, input);
+                self.stepped(id);
+            }
         }
-        process.election.handle(now, input);
-        let deadline = process.election.deadline();
-        assert!(deadline > now.monotonic, "node {id} would spin: its deadline has passed");
-        let wake = self.host(id).true_time(deadline);
-        self.host_mut(id).process.as_mut().unwrap().wake = wake;
-        self.check(id);
-        while let Some(output) = self.host_mut(id).process.as_mut().unwrap().election.next_output()
+    }
+
+    /// Makes a running node claim the epoch after `above`, whatever the votes say.
+    pub fn claim_on_a_whim(&mut self, id: NodeId, above: Epoch) {
+        let now = self.host(id).clocks(self.now);
+        if let Some(Process { program: Program::Electd(node, _), backlog: None, .. }) =
+            &mut self.host_mut(id).process
         {
+            node.claim_on_a_whim(now, above);
+            self.note(format!("{id} claims above {above} on a whim"));
+            self.stepped(id);
+        }
+    }
+
+    /// As in the daemon, several steps may share one publication.
+    fn stepped(&mut self, id: NodeId) {
+        self.arm(id);
+        let (incarnation, process) =
+            (self.incarnation(id), self.host(id).process.as_ref().unwrap());
+        let own =
+            |view: &View| view.leader.as_ref().filter(|leader| leader.is_self).map(|own| own.until);
+        if let Some(longer) = process.hold_up
+            && let Some(known) = own(self.view(id))
+            && own(&self.node(id).view()) > Some(known)
+        {
+            self.host_mut(id).process.as_mut().unwrap().hold_up = None;
+            self.freeze(id);
+            let thaw_in = (self.host(id).true_time(known) + longer).saturating_sub(self.now);
+            self.schedule(thaw_in, Event::Thaw { id, incarnation });
+        } else if !self.batch_time.is_zero() && self.random.bool() {
+            let after = self.up_to(self.batch_time);
+            self.schedule(after, Event::Publish { id, incarnation });
+        } else {
+            self.publish(id);
+        }
+    }
+
+    fn arm(&mut self, id: NodeId) {
+        let deadline = self.node(id).deadline();
+        let wake = self.host(id).true_time(deadline);
+        assert!(wake > self.now, "node {id} would spin: its deadline has passed");
+        self.host_mut(id).process.as_mut().unwrap().wake = wake;
+    }
+
+    fn publish(&mut self, id: NodeId) {
+        let now = self.host(id).clocks(self.now);
+        let Some(Process { program: Program::Electd(node, view), backlog: None, wake, .. }) =
+            &mut self.hosts[id as usize - 1].process
+        else {
+            return;
+        };
+        node.publish(now, view);
+        let (deadline, outputs) =
+            (node.deadline(), Vec::from_iter(std::iter::from_fn(|| node.next_output())));
+        if deadline <= now.monotonic {
+            *wake = self.now;
+        } else {
+            self.arm(id);
+        }
+        self.check(id);
+        self.carry_out_all(id, outputs);
+    }
+
+    pub fn carry_out_all(&mut self, id: NodeId, outputs: Vec<Output>) {
+        let mut used = Vec::new();
+        for output in outputs {
+            match output {
+                Output::Send(connection, _) | Output::Close(connection)
+                    if !used.contains(&connection) =>
+                {
+                    used.push(connection)
+                }
+                Output::Exit => {
+                    used.into_iter().for_each(|connection| self.flush(connection));
+                    return self.exit(id);
+                }
+                _ => {}
+            }
             self.carry_out(id, output);
         }
+        used.into_iter().for_each(|connection| self.flush(connection));
+    }
+
+    fn exit(&mut self, id: NodeId) {
+        assert!(!self.view(id).is_leader(), "node {id} exits while it leads");
+        self.stop(id, "exits", true);
     }
 
     fn carry_out(&mut self, id: NodeId, output: Output) {
@@ -422,9 +565,9 @@ impl World {
                 if let Some(narrator) = &mut self.narrator {
                     narrator.sent(self.now, id, connection.peer, &message);
                 }
-                self.send(connection, Packet::Data(message));
+                self.send(connection, message);
             }
-            Output::Close(connection) => self.send(connection, Packet::Close),
+            Output::Close(connection) => self.close(connection),
             Output::Store(stored) => {
                 if let Some(narrator) = &mut self.narrator {
                     narrator.stored(self.now, id, &stored);
@@ -442,7 +585,8 @@ impl World {
                 self.tell_application(stream, Notice::Ended(stream, error))
             }
             Output::Declined(declined) => self.declined.push(declined),
-            Output::Event(_) => {}
+            Output::Event(protocol::Event::Rare(rare)) => self.rare[rare as usize] += 1,
+            Output::Event(_) | Output::Remember(_) | Output::Exit => {}
         }
     }
 }

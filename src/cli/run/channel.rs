@@ -10,6 +10,7 @@ use std::{
 use rustix::{
     io::Errno,
     net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType},
+    process::WaitStatus,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -74,6 +75,12 @@ pub(super) enum Exit {
 }
 
 impl Exit {
+    /// `None` if the process has only stopped or continued.
+    pub fn of(status: WaitStatus) -> Option<Self> {
+        let code = status.exit_status().map(|code| Self::Code(code as u8));
+        code.or(status.terminating_signal().map(Self::Signal))
+    }
+
     /// As a shell shows it.
     pub fn status(self) -> u8 {
         match self {

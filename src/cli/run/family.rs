@@ -1,18 +1,23 @@
 //! This process's descendants. It adopts their orphans, so none can slip away by starting a group
 //! or a session of its own, as `timeout` and daemons do.
 
-use std::{io, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    time::Duration,
+};
 
 use rustix::{
     io::Errno,
     process::{self, WaitOptions, WaitStatus},
 };
 
+use super::channel::Exit;
 use crate::{
     clock,
     os::{
         children::{self, Process},
-        signals::{self, SIGKILL},
+        signals::{self, SIGCONT, SIGKILL},
     },
     text::root_cause,
 };
@@ -20,13 +25,15 @@ use crate::{
 /// A killed process that is still there after this long is stuck.
 const DYING: Duration = Duration::from_secs(2);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Family {
     /// Children that a shell left to this process by `exec`. They are not the program's.
     inherited: Vec<i32>,
+    /// Processes whose end matters, and how each ended once it has been reaped.
+    watched: BTreeMap<i32, Option<Exit>>,
 }
 
-/// Why the family is not gone yet.
+/// Why processes are not gone yet.
 pub(super) struct Survivors {
     /// Set if waiting is unlikely to help.
     pub trouble: Option<String>,
@@ -38,44 +45,75 @@ impl Family {
     pub fn found() -> io::Result<Self> {
         children::adopt_orphans()?;
         let own = children::list()?.into_iter().filter(is_child);
-        Ok(Self { inherited: own.map(|child| child.id).collect() })
+        Ok(Self { inherited: own.map(|child| child.id).collect(), ..Self::default() })
     }
 
     /// For a process that was started without children.
     pub fn empty() -> io::Result<Self> {
-        children::adopt_orphans().map(|()| Self { inherited: Vec::new() })
+        children::adopt_orphans().map(|()| Self::default())
+    }
+
+    pub fn watch(&mut self, id: i32) {
+        self.watched.insert(id, None);
+    }
+
+    pub fn forget_watched(&mut self) {
+        self.watched.clear();
+    }
+
+    pub fn exit_of(&self, id: i32) -> Option<Exit> {
+        *self.watched.get(&id)?
     }
 
     /// Collects every child that has ended, as PID 1 must. `changed` also hears of those that stop
     /// or continue. Returns whether any child is left.
     pub fn reap(&mut self, mut changed: impl FnMut(i32, WaitStatus)) -> bool {
+        let options = WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED;
         loop {
-            match process::wait(
-                WaitOptions::NOHANG | WaitOptions::UNTRACED | WaitOptions::CONTINUED,
-            ) {
-                Ok(Some((id, status))) => {
-                    if status.exited() || status.signaled() {
-                        self.inherited.retain(|inherited| *inherited != id.as_raw_pid());
-                    }
-                    changed(id.as_raw_pid(), status);
-                }
+            let (id, status) = match process::wait(options) {
+                Ok(Some((id, status))) => (id.as_raw_pid(), status),
                 last => return !matches!(last, Err(Errno::CHILD)),
+            };
+            if let Some(exit) = Exit::of(status) {
+                self.inherited.retain(|inherited| *inherited != id);
+                self.watched.entry(id).and_modify(|ended| _ = ended.get_or_insert(exit));
             }
+            changed(id, status);
         }
     }
 
-    /// Parents come before their children.
     pub fn members(&self) -> io::Result<Vec<Process>> {
-        let mut all = children::list()?;
+        Ok(self.among(children::list()?, std::process::id() as i32))
+    }
+
+    /// The process groups that hold nothing but members. One could also join a shell's.
+    pub fn groups(&self) -> io::Result<BTreeSet<i32>> {
+        let all = children::list()?;
+        let members = self.among(all.clone(), std::process::id() as i32);
+        let ids: BTreeSet<_> = members.iter().map(|member| member.id).collect();
+        let mut groups: BTreeSet<_> = members.iter().map(|member| member.group).collect();
+        for stranger in all.iter().filter(|process| !ids.contains(&process.id)) {
+            groups.remove(&stranger.group);
+        }
+        // That stands for a group outside this PID namespace.
+        groups.remove(&0);
+        Ok(groups)
+    }
+
+    /// The descendants of `root`. Parents come before their children.
+    fn among(&self, mut all: Vec<Process>, root: i32) -> Vec<Process> {
+        all.retain(|process| process.id != root && !self.inherited.contains(&process.id));
         all.sort_by_key(|process| process.parent);
-        let own = |process: &&Process| is_child(process) && !self.inherited.contains(&process.id);
-        let (mut found, mut next): (Vec<_>, _) = (all.iter().filter(own).copied().collect(), 0);
-        while let Some(parent) = found.get(next).map(|parent| parent.id) {
+        let children = |parent: i32| {
             let first = all.partition_point(|process| process.parent < parent);
-            found.extend(all[first..].iter().take_while(|process| process.parent == parent));
+            all[first..].iter().copied().take_while(move |process| process.parent == parent)
+        };
+        let (mut found, mut next): (Vec<_>, _) = (children(root).collect(), 0);
+        while let Some(parent) = found.get(next).map(|parent| parent.id) {
+            found.extend(children(parent));
             next += 1;
         }
-        Ok(found)
+        found
     }
 
     /// Kills every member. Call it again until it succeeds, with the time of the first call.
@@ -83,22 +121,43 @@ impl Family {
         if !self.reap(|_, _| {}) {
             return Ok(());
         }
-        let waited = clock::uptime().saturating_sub(since);
-        let trouble = match self.members() {
-            Ok(members) if members.is_empty() && !self.inherited.is_empty() => return Ok(()),
-            Ok(members) => {
-                let refusals: Vec<_> = members.iter().filter_map(kill).collect();
-                let stuck = || match members.first() {
-                    Some(member) => format!("process {} does not die", member.id),
-                    None => "a process does not die, and /proc hides it".to_owned(),
-                };
-                refusals.into_iter().next().or_else(|| (waited > DYING).then(stuck))
-            }
-            Err(error) => Some(format!("cannot list processes in /proc: {}", root_cause(&error))),
-        };
-        let retry_after = (waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(100));
-        Err(Survivors { trouble, retry_after })
+        match self.members() {
+            Ok(members) if members.is_empty() && !self.inherited.is_empty() => Ok(()),
+            members => Err(kill_all(members, since)),
+        }
     }
+
+    /// The same for what `keeper` has started. While that lives, this process's other children are
+    /// somebody else's orphans.
+    pub fn kill_under(&mut self, keeper: i32, since: Duration) -> Result<(), Survivors> {
+        self.reap(|_, _| {});
+        match self.exit_of(keeper) {
+            Some(Exit::Code(0)) => Ok(()),
+            Some(_) => self.kill(since),
+            None => {
+                // It may be frozen, and it ends only when the last of them has.
+                signal(keeper, SIGCONT).ok();
+                Err(kill_all(children::list().map(|all| self.among(all, keeper)), since))
+            }
+        }
+    }
+}
+
+fn kill_all(members: io::Result<Vec<Process>>, since: Duration) -> Survivors {
+    let waited = clock::uptime().saturating_sub(since);
+    let trouble = match members {
+        Ok(members) => {
+            let refusals: Vec<_> = members.iter().filter_map(kill).collect();
+            let stuck = || match members.first() {
+                Some(member) => format!("process {} does not die", member.id),
+                None => "a process does not die, and /proc hides it".to_owned(),
+            };
+            refusals.into_iter().next().or_else(|| (waited > DYING).then(stuck))
+        }
+        Err(error) => Some(format!("cannot list processes in /proc: {}", root_cause(&error))),
+    };
+    let retry_after = (waited / 4).clamp(Duration::from_millis(1), Duration::from_millis(100));
+    Survivors { trouble, retry_after }
 }
 
 pub(super) fn is_child(process: &Process) -> bool {

@@ -46,16 +46,18 @@ const ORPHAN_POLL: Duration = Duration::from_millis(50);
 /// systemd addresses these to the process that it started, and a program ignores them otherwise.
 const ADDRESSED: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 
-/// Starts a keeper, which waits for orders. Closing the channel makes it kill the program.
-pub(super) fn spawn(words: &[OsString], signals: &Signals) -> io::Result<Channel<Order, Report>> {
+/// Starts a keeper, which waits for orders, and gives its id. Closing the channel makes it kill the program.
+pub(super) fn spawn(
+    words: &[OsString],
+    signals: &Signals,
+) -> io::Result<(i32, Channel<Order, Report>)> {
     let (ours, theirs) = channel::pair()?;
     fcntl_setfd(&theirs, FdFlags::empty())?;
     let mut command = Command::new(children::OWN_EXECUTABLE);
     command.arg0("electd").args(["keeper", &theirs.as_raw_fd().to_string(), "--"]).args(words);
     signals.restore_in(&mut command);
     // In a group of its own, so that Ctrl-Z does not freeze both. `Family::reap` collects it.
-    command.process_group(0).spawn()?;
-    Ok(Channel::new(ours))
+    Ok((command.process_group(0).spawn()?.id() as i32, Channel::new(ours)))
 }
 
 #[derive(Debug, Args)]
@@ -133,6 +135,8 @@ impl Keeper {
         fuse.set(start.deadline.fuse_at)?;
         let mut program = Program::new(self.launch(words, &start, &tripwire)?, start);
         self.run.send(Report::Started(program.id));
+        // Each group takes two descriptors. The program has the usual limit by now.
+        os::allow_many_files();
         let run = self.run.clone();
         let _scout = Scout::start(self.family.clone(), move |error| {
             let error = root_cause(&error);
@@ -230,8 +234,7 @@ impl Program {
             return Some(Report::Suspended(signal));
         }
         self.deadline = self.offered;
-        let code = status.exit_status().map(|code| Exit::Code(code as u8));
-        let exit = code.or(status.terminating_signal().map(Exit::Signal))?;
+        let exit = Exit::of(status)?;
         self.has_ended = true;
         self.begin_drain();
         Some(Report::Ended(exit))

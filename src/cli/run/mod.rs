@@ -48,7 +48,11 @@ pub struct Options {
 
 fn stop_signal(text: &str) -> Result<Number, &'static str> {
     match signals::parse(text) {
-        Some(SIGCHLD | SIGCONT | SIGSTOP) => Err("that signal cannot ask a program to stop"),
+        Some(signal)
+            if matches!(signal, SIGCHLD | SIGCONT | SIGSTOP) || signals::is_own(signal) =>
+        {
+            Err("that signal cannot ask a program to stop")
+        }
         parsed => parsed.ok_or("give a signal's name or number, such as TERM, USR1 or 15"),
     }
 }
@@ -112,7 +116,10 @@ impl Runner {
     ) -> Result<Exit, Failure> {
         loop {
             // Started ahead, so that it adds nothing to a handover.
-            let keeper = os::readable(keeper::spawn(command, self.signals.get_ref())?)?;
+            let (id, keeper) = keeper::spawn(command, self.signals.get_ref())?;
+            let keeper = os::readable(keeper)?;
+            self.family.forget_watched();
+            self.family.watch(id);
             let mut won = std::pin::pin!(campaign.won());
             let guard = loop {
                 tokio::select! {
@@ -125,7 +132,7 @@ impl Runner {
                     guard = &mut won => break guard?,
                 }
             };
-            if let Some(exit) = Turn::take(self, &guard, keeper).await {
+            if let Some(exit) = Turn::take(self, &guard, id, keeper).await {
                 return Ok(exit);
             }
         }

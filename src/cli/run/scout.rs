@@ -1,7 +1,7 @@
 //! Keeps a tripwire on each process group of the program, so that the keeper's death kills them all.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     io,
     sync::{Arc, Mutex, MutexGuard},
     thread,
@@ -11,7 +11,7 @@ use std::{
 use rustix::io::Errno;
 
 use super::family::Family;
-use crate::os::{children::Process, signals, tripwire::Tripwire};
+use crate::os::{signals, tripwire::Tripwire};
 
 /// Programs start most of their groups early, so the pauses begin short, and double up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -40,9 +40,9 @@ impl Scout {
             let mut pause = Duration::from_millis(5);
             loop {
                 thread::sleep(pause);
-                let (started, members) = (Instant::now(), family.members());
+                let (started, groups) = (Instant::now(), family.groups());
                 let Some(tripwires) = tripwires.upgrade() else { return };
-                if let Err(error) = members.and_then(|members| arm(&tripwires, &members))
+                if let Err(error) = groups.and_then(|groups| arm(&tripwires, groups))
                     && let Some(trouble) = trouble.take()
                 {
                     trouble(error);
@@ -60,16 +60,13 @@ impl Drop for Scout {
     }
 }
 
-fn arm(tripwires: &Tripwires, members: &[Process]) -> io::Result<()> {
+fn arm(tripwires: &Tripwires, groups: BTreeSet<i32>) -> io::Result<()> {
     let is_gone = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::SRCH);
-    let own_session = nix::unistd::getsid(None)?.as_raw();
     let mut tripwires = lock(tripwires);
     tripwires.retain(|group, _| !signals::send(-group, 0).is_err_and(|error| is_gone(&error)));
-    // A member could also join a group of strangers, such as the shell's. That one must live.
-    let is_ours = |member: &&Process| member.group == member.id || member.session != own_session;
-    for member in members.iter().filter(is_ours) {
-        if let Entry::Vacant(entry) = tripwires.entry(member.group) {
-            match entry.insert(Tripwire::new()?).aim(member.group) {
+    for group in groups {
+        if let Entry::Vacant(entry) = tripwires.entry(group) {
+            match entry.insert(Tripwire::new()?).aim(group) {
                 Err(error) if !is_gone(&error) => return Err(error),
                 _ => {}
             }

@@ -16,15 +16,16 @@ use crate::os::signals;
 #[derive(Debug)]
 pub(super) struct Terminal {
     file: File,
-    /// Whether the program gets it whenever `run` has it. In a pipeline, others may need it, so
-    /// there the program gets it only once it has tried to use it.
+    /// Whether the program gets it whenever `run` has it. In a pipeline or a script, others may need it,
+    /// so there the program gets it only once it has tried to use it.
     wanted: bool,
     modes: Option<Termios>,
 }
 
 impl Terminal {
     pub fn open() -> Option<Self> {
-        let wanted = tcgetpgrp(io::stdin()).is_ok() && io::stdout().is_terminal();
+        let is_whole_job = getpgrp() == Pid::this() && io::stdout().is_terminal();
+        let wanted = is_whole_job && tcgetpgrp(io::stdin()).is_ok();
         Some(Self { file: File::open("/dev/tty").ok()?, wanted, modes: None })
     }
 

@@ -19,6 +19,7 @@ use crate::{
 pub(super) struct Turn<'a> {
     runner: &'a mut Runner,
     guard: &'a Guard,
+    keeper_id: i32,
     keeper: AsyncFd<Channel<Order, Report>>,
     /// The program's id, once it has started.
     program: Option<i32>,
@@ -35,11 +36,13 @@ impl<'a> Turn<'a> {
     pub async fn take(
         runner: &'a mut Runner,
         guard: &'a Guard,
+        keeper_id: i32,
         keeper: AsyncFd<Channel<Order, Report>>,
     ) -> Option<Exit> {
         let mut turn = Self {
             runner,
             guard,
+            keeper_id,
             keeper,
             program: None,
             exit: None,
@@ -89,7 +92,10 @@ impl<'a> Turn<'a> {
 
     fn reported(&mut self, report: Report) -> Option<Result<(), Why>> {
         match report {
-            Report::Started(id) => self.program = Some(id),
+            Report::Started(id) => {
+                self.program = Some(id);
+                self.runner.family.watch(id);
+            }
             Report::Suspended(signal) => self.suspended(signal),
             Report::Trouble(error) => tracing::error!(error, "cannot control the program"),
             Report::Ended(exit) => {
@@ -176,7 +182,7 @@ impl<'a> Turn<'a> {
             family::signal(-group, SIGKILL).ok();
         }
         let (since, epoch, mut reported) = (clock::uptime(), self.guard.epoch(), false);
-        while let Err(survivors) = self.runner.family.kill(since) {
+        while let Err(survivors) = self.runner.family.kill_under(self.keeper_id, since) {
             if let Some(error) =
                 survivors.trouble.filter(|_| !std::mem::replace(&mut reported, true))
             {
@@ -188,8 +194,15 @@ impl<'a> Turn<'a> {
             }
             tokio::time::sleep(survivors.retry_after).await;
         }
+        if self.exit.is_none() {
+            self.exit = self.unheard_exit();
+            if self.exit.is_some() {
+                return;
+            }
+        }
         let reason = match why {
-            Why::LeftBehind => return,
+            Why::LeftBehind if self.program.is_none() => return,
+            Why::LeftBehind => return tracing::warn!(epoch, "killed what the program left behind"),
             Why::GrantEnding if !self.guard.has_drained() => "the grant is running out",
             Why::GrantEnding | Why::DrainOver => "drain_timeout is over",
             Why::Suspended => "it stayed suspended for a whole grant",
@@ -201,8 +214,20 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// The program may have finished while this process or the keeper was frozen, and must not be
+    /// run again for that.
+    fn unheard_exit(&self) -> Option<Exit> {
+        let mut reports = std::iter::from_fn(|| self.keeper.get_ref().receive().ok());
+        let reported = reports.find_map(|report| match report {
+            Report::Ended(exit) => Some(exit),
+            _ => None,
+        });
+        let reaped = self.program.and_then(|id| self.runner.family.exit_of(id));
+        reported.or(reaped).filter(|exit| *exit != Exit::Signal(SIGKILL))
+    }
+
     fn finish(self) -> Option<Exit> {
-        let is_ending = self.ending_until.is_some();
+        let mut is_ending = self.ending_until.is_some();
         let exit = self.exit.unwrap_or(Exit::Signal(SIGKILL));
         if let Some(terminal) = &self.runner.terminal {
             let was_lent = terminal.take_back(self.program);
@@ -210,7 +235,9 @@ impl<'a> Turn<'a> {
                 terminal.restore_modes();
             }
             // Ctrl-C reached the program alone, and a script that is waiting for `run` must hear too.
-            if was_lent && exit == Exit::Signal(SIGINT) && !is_ending && !self.deposed {
+            let was_asked = is_ending || self.deposed && self.runner.stop_signal == SIGINT;
+            if was_lent && exit == Exit::Signal(SIGINT) && !was_asked {
+                is_ending = true;
                 signals::send(0, SIGINT).ok();
             }
         }

@@ -14,6 +14,7 @@ use std::{
 };
 
 pub use cluster::{Cluster, Node};
+pub use electd::os::allow_many_files;
 pub use process::{Process, binary, electd, output};
 pub use referee::Referee;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -72,12 +73,6 @@ pub async fn http(address: &str, method: &str, path: &str) -> Option<(u16, Strin
     soon(stream.read_to_string(&mut answer)).await.ok()?;
     let (head, body) = answer.split_once("\r\n\r\n")?;
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
-}
-
-pub fn allow_many_files() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
 }
 
 #[track_caller]

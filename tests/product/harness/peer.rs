@@ -32,6 +32,7 @@ pub fn hello(election: &str, id: i64, name: &str, lease: Duration) -> Message {
         lease,
         serial: 1,
         wall: None,
+        understands: Default::default(),
     }))
 }
 

@@ -23,9 +23,12 @@ impl Drop for Worker {
 
 #[tokio::test]
 async fn the_kernel_ends_the_program_when_run_and_its_keeper_both_fail() {
-    // The second has left the group by the time of the fault, as under `timeout`.
-    let workers =
-        [format!("sh -c '{PLAIN}'; true"), format!("setsid sh -c 'sleep 1; {PLAIN}'; true")];
+    // The others have left the group by the time of the fault, as under `timeout`.
+    let workers = [
+        format!("sh -c '{PLAIN}'; true"),
+        format!("setsid sh -c 'sleep 1; {PLAIN}'; true"),
+        format!(r#"bash -c 'set -m; true | sh -c "$0" & wait' 'sleep 1; {PLAIN}'"#),
+    ];
     for (script, signal) in workers.iter().flat_map(|w| [(w, Signal::KILL), (w, Signal::STOP)]) {
         let cluster = campaigning();
         let first = run(&cluster[1], script);
@@ -179,4 +182,40 @@ async fn it_kills_no_child_that_a_shell_left_to_it() {
     cluster[1].process().signal(Signal::CONT);
     working(&outer, 2).await;
     assert!(is_running(helper.0));
+}
+
+#[tokio::test]
+async fn it_kills_no_orphan_of_another_process_with_the_programs_leftovers() {
+    let (cluster, orphan) = (alone(), "(sleep 0.3; sleep 100 & echo \"working 0 $!\") &");
+    let script =
+        format!(r#"{orphan} exec "$0" run --endpoint {} -- sh -c "$1""#, cluster[1].flags["grpc"]);
+    let mut outer =
+        Process::start(Command::new("sh").args(["-c", &script, &binary(), "sleep 100 & sleep 1"]));
+    let helper = Worker(working(&outer, 0).await.1);
+    assert_eq!(outer.exit_code().await, 0);
+    assert!(is_running(helper.0) && outer.log().contains("killed what the program left behind"));
+}
+
+#[tokio::test]
+async fn a_program_that_finishes_while_run_is_frozen_is_not_run_again() {
+    for also_keeper in [false, true] {
+        let cluster = alone();
+        let go = cluster.path("go");
+        let script = format!(
+            r#"echo "working 0 $$"; until [ -e {} ]; do sleep 0.01; done; exit 7"#,
+            go.display()
+        );
+        let mut first = run(&cluster[1], &script);
+        working(&first, 0).await;
+        first.logs("starting the program").await;
+        if also_keeper {
+            send(child_of(first.id()), Signal::STOP);
+        }
+        first.signal(Signal::STOP);
+        fs::write(go, "").unwrap();
+        cluster[1].state_where("the grant's end", |state| state.leader.is_none()).await;
+        first.signal(Signal::CONT);
+        assert_eq!(first.exit_code().await, 7);
+        assert_eq!(first.log().matches("working").count(), 1);
+    }
 }

@@ -1,0 +1,42 @@
+//! Who is there. Published apart from the view, so that its changes wake no watcher.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::sync::watch;
+
+use crate::protocol::{Member, Node, Standing, Time};
+
+/// How stale a published round trip may be.
+const AGE: Duration = Duration::from_secs(1);
+/// The pause after building the roster, for each member, which keeps that a small share of the time.
+const REST: Duration = Duration::from_micros(20);
+
+#[derive(Clone, Debug, Default)]
+pub struct Roster {
+    pub members: Arc<[Member]>,
+    pub linked_voters: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct RosterPublisher {
+    pub current: watch::Sender<Roster>,
+    version: (u64, Option<Standing>),
+    built: Time,
+    pub due: Time,
+}
+
+impl RosterPublisher {
+    pub fn publish(&mut self, now: Time, node: &Node) {
+        let version = node.members_version();
+        if version != self.version {
+            self.due = self.due.min(self.built + REST * self.current.borrow().members.len() as u32);
+        }
+        if now >= self.due {
+            (self.version, self.built, self.due) = (version, now, now + AGE);
+            self.current.send_replace(Roster {
+                members: node.members().into(),
+                linked_voters: node.linked_voters(),
+            });
+        }
+    }
+}

@@ -1,0 +1,569 @@
+//! The ensemble's election: FastLeaderElection chooses, and the winner claims a lease.
+//!
+//! [`Election`] changes its `role` on what the `peers` say, and on what the `chooser` makes of
+//! their votes. A mistake here can cost a leader or an election, but never safety.
+
+mod chooser;
+mod peers;
+mod role;
+mod rounds;
+
+use core::time::Duration;
+
+pub(super) use peers::{Known, Peer, Peers};
+pub(super) use rounds::{Ballot, Rounds};
+
+use self::{
+    chooser::{Chooser, Field, Outcome},
+    role::{Basis, Role},
+};
+use super::{
+    Claim, Config, Connection, Epoch, Grant, Message, NodeId, Notification, Now, Obstacle, Rank,
+    Rare, Refusal, Release, Sighting, Standing, Status, StepDown, Successor, Tenure, Time,
+    io::{Audience, Outputs, Report},
+    lease::{Grantor, Tenures, Verdict},
+};
+
+/// The rank epoch of a leader that let go: below every other candidate, above an abstention.
+const YIELDING: Epoch = -1;
+
+/// What the node lends to the election for one step.
+pub(super) struct Step<'a> {
+    pub now: Now,
+    pub config: &'a Config,
+    /// `None` on a guest.
+    pub grantor: &'a mut Option<Grantor>,
+    pub outputs: &'a mut Outputs,
+    /// Why this node should not lead, whatever its links.
+    pub obstacle: Option<Obstacle>,
+    pub zxid: i64,
+}
+
+/// This node's own leadership.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lead {
+    pub epoch: Epoch,
+    pub until: Time,
+    /// Set while a handover is waiting.
+    pub drain_until: Option<Time>,
+    pub shortest_lease: Duration,
+}
+
+#[derive(Debug)]
+pub(super) struct Election {
+    role: Role,
+    peers: Peers,
+    chooser: Chooser,
+    tenures: Tenures,
+    /// The last established epoch that this node saw.
+    established: Epoch,
+    /// The last leadership known to be over, whatever late messages say.
+    ended: Option<Tenure>,
+    /// This node let go, and nobody has led since.
+    yielding: bool,
+    /// A peer has seen a later epoch than the leader's, which must be told.
+    leader_is_outdated: bool,
+    /// The standing and the leader that the last pings told of.
+    announced: Option<(Standing, Option<Tenure>)>,
+}
+
+/// What it knows.
+impl Election {
+    pub fn new(now: Time, config: &Config, established: Epoch) -> Self {
+        Self {
+            role: Role::Looking,
+            peers: Peers::default(),
+            chooser: Chooser::new(now, config),
+            tenures: Tenures::new(config.me.id, config.incarnation),
+            established,
+            ended: None,
+            yielding: false,
+            leader_is_outdated: false,
+            announced: None,
+        }
+    }
+
+    pub fn vote(&self) -> Notification {
+        self.chooser.vote()
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.peers
+    }
+
+    /// Whether this node leads or tries to.
+    pub fn has_tenure(&self) -> bool {
+        self.role.claimant().is_some()
+    }
+
+    /// As of the last pings.
+    pub fn announced_standing(&self) -> Option<Standing> {
+        self.announced.map(|(standing, _)| standing)
+    }
+
+    pub fn lead(&self, config: &Config) -> Option<Lead> {
+        let Role::Leading { claimant, handover } = &self.role else { return None };
+        Some(Lead {
+            epoch: claimant.tenure.epoch,
+            until: claimant.expires(),
+            drain_until: handover.map(|handover| handover.drain_until),
+            shortest_lease: claimant.shortest_lease(self.peers.shortest_lease(config.lease)),
+        })
+    }
+
+    /// The leader that this node is or follows, and when it was last heard from.
+    pub fn first_hand(&self, now: Time, config: &Config) -> Option<(Known, Time)> {
+        match &self.role {
+            Role::Leading { claimant, .. } => {
+                let (tenure, until) = (claimant.tenure, claimant.expires());
+                Some((Known { tenure, profile: config.me.clone(), until }, now))
+            }
+            Role::Following { leader, heard } => Some((leader.clone(), *heard)),
+            _ => None,
+        }
+    }
+
+    /// The leader to name: at first hand, or else one that a linked voter follows.
+    pub fn leader(&self, now: Time, config: &Config) -> Option<Known> {
+        if matches!(self.role, Role::Leading { handover: Some(handover), .. } if handover.is_hidden)
+        {
+            return None;
+        }
+        self.first_hand(now, config).map(|(known, _)| known).or_else(|| {
+            let heard = self.peers.voters().filter_map(|peer| peer.leader.as_ref());
+            heard
+                .filter(|known| known.until > now && known.tenure.epoch >= self.established)
+                .filter(|known| known.tenure.id != config.me.id && Some(known.tenure) != self.ended)
+                .max_by_key(|known| known.until)
+                .cloned()
+        })
+    }
+
+    /// The voters with a live link, this node included.
+    pub fn live_voters(&self, config: &Config) -> impl Iterator<Item = NodeId> {
+        self.peers.voters().filter(|peer| peer.is_live).map(Peer::id).chain(config.own_vote())
+    }
+
+    /// The highest epoch that this node has accepted or seen lead.
+    pub fn accepted(&self, grantor: Option<&Grantor>) -> Epoch {
+        grantor.map_or(self.established, Grantor::accepted)
+    }
+
+    fn standing(&self, step: &Step) -> Standing {
+        let reaches_majority = step.config.voters.suffice(self.live_voters(step.config));
+        Standing {
+            epoch: if self.yielding { YIELDING } else { self.established },
+            zxid: step.zxid,
+            obstacle: step.obstacle.or((!reaches_majority).then_some(Obstacle::NoMajority)),
+            granting: step.grantor.as_ref().is_some_and(Grantor::can_grant),
+            disk: step.grantor.as_ref().map(Grantor::disk).unwrap_or_default(),
+        }
+    }
+
+    fn own_rank(&self, step: &Step) -> Option<Rank> {
+        self.standing(step).eligible_rank(step.config.me.id)
+    }
+
+    fn eligible_rank(&self, id: NodeId, step: &Step) -> Option<Rank> {
+        Field { config: step.config, peers: &self.peers, own: self.own_rank(step) }
+            .eligible_rank(id)
+    }
+
+    /// What to say in pings, and who must hear it at once. A guest has no use for a voter's
+    /// standing, and there may be a thousand of them.
+    pub fn announce(&mut self, step: &Step) -> (Status, Audience) {
+        let (now, standing) = (step.now.monotonic, self.standing(step));
+        let leader = self.first_hand(now, step.config).filter(|_| step.config.votes()).map(
+            |(known, heard)| Sighting {
+                tenure: known.tenure,
+                profile: known.profile,
+                silence: now.since(heard),
+            },
+        );
+        let tenure = leader.as_ref().map(|leader| leader.tenure);
+        let audience = match self.announced.replace((standing, tenure)) {
+            Some(before) if before == (standing, tenure) => Audience::Nobody,
+            Some((_, before)) if before == tenure => Audience::Voters,
+            _ => Audience::All,
+        };
+        (Status { standing, accepted: self.accepted(step.grantor.as_ref()), leader }, audience)
+    }
+
+    pub fn deadline(&self, now: Time, config: &Config) -> Time {
+        let claims = self.role.claimant().map(|claimant| {
+            claimant.next_claim_at(self.peers.shortest_lease(config.lease)).min(claimant.expires())
+        });
+        let leader = self.leader(now, config).map(|leader| leader.until);
+        let timers = [claims, leader, self.role.appointment().map(|(_, until)| until)];
+        timers.into_iter().flatten().fold(self.chooser.deadline(now), Time::min)
+    }
+}
+
+/// What it hears.
+impl Election {
+    pub fn hear(&mut self, connection: Connection, report: &Report, step: &mut Step) {
+        let (sender, now) = (connection.peer, step.now.monotonic);
+        let from_voter = step.config.voters.contains(sender);
+        match report {
+            Report::Linked(contact) => {
+                self.peers.link(contact.clone(), from_voter);
+                self.role.claimant_mut().into_iter().for_each(|claimant| claimant.hurry());
+            }
+            _ if self.peers.on(connection).is_none() => {}
+            Report::Silent | Report::Unlinked => {
+                self.peers.change(sender, |peer| peer.is_live = false);
+                if matches!(report, Report::Unlinked) {
+                    self.peers.unlink(sender);
+                }
+                let field =
+                    Field { config: step.config, peers: &self.peers, own: self.own_rank(step) };
+                self.chooser.link_dropped(now, sender, &field);
+            }
+            Report::Pinged { status, is_live, sent } => {
+                self.peers.change(sender, |peer| peer.pinged(status, *is_live, *sent));
+                if let Some(leader) = status.leader.as_ref().filter(|_| from_voter) {
+                    self.note_established(leader.tenure, step);
+                }
+                self.note_peer_epoch(status.standing.epoch, step);
+            }
+            Report::Received(message) => match *message {
+                Message::Vote(vote) if from_voter && vote.round > 0 => {
+                    self.voted(sender, vote, step)
+                }
+                Message::Claim(claim) => self.claimed(sender, claim, step),
+                Message::Grant(grant) if from_voter => self.granted(sender, grant, step),
+                Message::Refusal(refusal) if from_voter => self.refused(refusal, step),
+                Message::Release(release) if from_voter || release.tenure.id == sender => {
+                    self.released(release, step);
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    fn voted(&mut self, sender: NodeId, vote: Notification, step: &mut Step) {
+        self.peers.change(sender, |peer| peer.vote = Some(vote));
+        // A leader looks again only when its leadership is over. The promise to it stays.
+        if vote.is_looking()
+            && matches!(&self.role, Role::Following { leader, .. } if leader.tenure.id == sender)
+        {
+            self.stop_following(step);
+        }
+    }
+
+    fn stop_following(&mut self, step: &mut Step) {
+        if let Role::Following { leader, .. } = &self.role {
+            self.ended = Some(leader.tenure);
+            self.role.become_looking(None, &self.peers, step);
+        }
+    }
+
+    fn claimed(&mut self, sender: NodeId, claim: Claim, step: &mut Step) {
+        let (Some(peer), Some(grantor)) = (self.peers.get(sender), &mut *step.grantor) else {
+            return;
+        };
+        let (now, tenure, lease) =
+            (step.now.monotonic, peer.tenure(claim.epoch), peer.contact.lease);
+        // A release that another voter passed on can overtake the last claims.
+        if self.ended == Some(tenure) {
+            return step.outputs.note(Rare::ClaimAfterRelease);
+        }
+        grantor.claim(now, tenure, claim, lease);
+        if claim.established && claim.epoch >= self.established {
+            let leader =
+                Known { tenure, profile: peer.contact.profile.clone(), until: now + lease };
+            self.note_established(tenure, step);
+            if self.role.gives_way() {
+                self.role.become_following(leader, &self.peers, step);
+            }
+        }
+    }
+
+    fn granted(&mut self, voter: NodeId, grant: Grant, step: &mut Step) {
+        if let Some(claimant) = self.role.claimant_mut() {
+            claimant.granted(step.now.monotonic, voter, grant, &step.config.voters);
+        }
+        if let Some(tenure) = self.role.become_leading() {
+            self.note_established(tenure, step);
+        }
+    }
+
+    /// A leader has its majority already, and needs no answer from the rest.
+    fn refused(&mut self, refusal: Refusal, step: &mut Step) {
+        match &self.role {
+            Role::Claiming { claimant, .. } if claimant.tenure != refusal.tenure => {}
+            Role::Claiming { basis: Basis::Whim, .. } => {
+                self.role.become_looking(None, &self.peers, step)
+            }
+            // An appointment keeps its deadline, or two rivals could outbid each other for ever.
+            Role::Claiming { basis, .. } => self.claim(refusal.accepted, *basis, step),
+            _ => {}
+        }
+    }
+
+    fn released(&mut self, release: Release, step: &mut Step) {
+        let Release { tenure, successor } = release;
+        if tenure.id == step.config.me.id {
+            return;
+        }
+        if let Some(grantor) = step.grantor {
+            grantor.release(tenure);
+        }
+        if self.ended == Some(tenure) {
+            return;
+        }
+        if tenure.epoch == self.established {
+            if self
+                .leader(step.now.monotonic, step.config)
+                .is_none_or(|known| known.tenure.id == tenure.id)
+            {
+                self.stop_following(step);
+                self.ended = Some(tenure);
+                self.appoint(release, step);
+            }
+        } else if successor.is_none()
+            && self.role.appointment().is_some_and(|(id, _)| id == tenure.id)
+        {
+            step.outputs.note(Rare::SuccessorFailed);
+            self.role.rest_on(Basis::Votes);
+        }
+    }
+
+    fn note_established(&mut self, tenure: Tenure, step: &mut Step) {
+        if tenure.epoch <= self.established {
+            return;
+        }
+        (self.established, self.yielding) = (tenure.epoch, false);
+        if let Some(grantor) = step.grantor {
+            grantor.note_established(tenure);
+        }
+        self.stop_following(step);
+        if self.role.gives_way() {
+            // The rival needs any promises that this node's claim has gathered.
+            if self.has_tenure() {
+                step.outputs.note(Rare::ClaimOvertaken);
+            }
+            self.role.become_looking(None, &self.peers, step);
+        }
+    }
+
+    /// A peer has seen `epoch` lead. If state files were lost while epochs were ahead of the clocks,
+    /// only that peer remembers it, and the present leader's may be lower. A new election lifts it.
+    fn note_peer_epoch(&mut self, epoch: Epoch, step: &mut Step) {
+        let is_news = step.grantor.as_mut().is_some_and(|grantor| grantor.raise(epoch));
+        if self
+            .first_hand(step.now.monotonic, step.config)
+            .is_some_and(|(known, _)| known.tenure.epoch < epoch)
+        {
+            step.outputs.note(Rare::LeaderOutdated);
+            self.leader_is_outdated = self.role.begin_handover(None, step).is_none();
+            // The next claimant must know of it first, and may have no link to that peer.
+            self.announced.take_if(|_| is_news);
+        }
+    }
+
+    /// A request goes to the leader directly, or from the node that was asked by way of one voter.
+    /// A successor's name must have been looked up before the leader can act on it.
+    pub fn step_down(&mut self, request: StepDown, was_asked_here: bool, step: &mut Step) {
+        let leader = self.leader(step.now.monotonic, step.config);
+        let Some(leader) = leader.filter(|leader| leader.tenure.epoch == request.epoch) else {
+            return;
+        };
+        let is_self = matches!(self.role, Role::Leading { .. });
+        let direct = match request.successor {
+            Successor::Any if is_self => return drop(self.role.begin_handover(None, step)),
+            Successor::Checked(id) if is_self => {
+                return drop(self.role.begin_handover(Some(id), step));
+            }
+            Successor::Named(_) => None,
+            _ => self.peers.get(leader.tenure.id),
+        };
+        let follows =
+            |peer: &&Peer| peer.leader.as_ref().is_some_and(|l| l.tenure.epoch == request.epoch);
+        if let Some(peer) =
+            direct.or_else(|| self.peers.voters().find(follows).filter(|_| was_asked_here))
+        {
+            step.outputs.send(peer.contact.connection, Message::StepDown(request));
+        }
+    }
+}
+
+/// What it does of its own accord.
+impl Election {
+    pub fn expire(&mut self, step: &mut Step) {
+        let now = step.now.monotonic;
+        let rare = match &self.role {
+            Role::Claiming { claimant, .. } if now >= claimant.expires() => Rare::ClaimTimedOut,
+            Role::Leading { claimant, .. } if now >= claimant.expires() => Rare::LeaseLapsed,
+            Role::Following { leader: Known { tenure, until, .. }, .. } if now >= *until => {
+                self.peers
+                    .change(tenure.id, |peer| peer.given_up = peer.tenure(tenure.epoch) == *tenure);
+                Rare::LeaderFellSilent
+            }
+            _ => return,
+        };
+        step.outputs.note(rare);
+        self.role.become_looking(None, &self.peers, step);
+    }
+
+    /// Readers have seen `epoch` run out, so it must never be shown again (rule 12).
+    pub fn hide(&mut self, epoch: Epoch, step: &mut Step) -> bool {
+        let leads = self.lead(step.config).is_some_and(|lead| lead.epoch == epoch);
+        if leads && let Some(handover) = self.role.begin_handover(None, step) {
+            handover.is_hidden = true;
+            step.outputs.note(Rare::LapseSeenByReaders);
+        }
+        leads
+    }
+
+    /// Begins a handover if one is called for. Returns whether it can be finished now, and has then
+    /// lowered this node's rank, which the voters must hear before [`Self::let_go`].
+    pub fn prepare_to_let_go(&mut self, is_spent: bool, may_work: bool, step: &Step) -> bool {
+        if step.obstacle.is_some() || is_spent {
+            self.role.begin_handover(None, step);
+        }
+        let is_ready = matches!(self.role, Role::Leading { handover: Some(_), .. }) && !may_work;
+        self.yielding |= is_ready;
+        is_ready
+    }
+
+    pub fn let_go(&mut self, step: &mut Step) {
+        if let Role::Leading { claimant, handover: Some(handover) } = &self.role {
+            let release = Release { tenure: claimant.tenure, successor: handover.successor };
+            self.role.become_looking(release.successor, &self.peers, step);
+            self.appoint(release, step);
+        }
+    }
+
+    fn appoint(&mut self, release: Release, step: &mut Step) {
+        let is_fit = |id: &NodeId| self.role.gives_way() && self.eligible_rank(*id, step).is_some();
+        let Some(successor) = release.successor.filter(is_fit) else { return };
+        let (me, until) = (step.config.me.id, step.now.monotonic + step.config.lease);
+        if successor == me && self.has_tenure() {
+            return self.role.rest_on(Basis::Appointment(until));
+        } else if successor == me {
+            return self.claim(0, Basis::Appointment(until), step);
+        }
+        self.role.become_awaiting(successor, until, &self.peers, step);
+        // The old leader may have no link to it. To a voter, it has just sent this itself.
+        let was_sent = release.tenure.id == me && step.config.voters.contains(successor);
+        if let Some(peer) =
+            self.peers.get(successor).filter(|_| !was_sent && release.tenure.id != successor)
+        {
+            step.outputs.send(peer.contact.connection, Message::Release(release));
+        }
+    }
+
+    /// Claims an epoch above `refused`, and above every one that it has heard of.
+    fn claim(&mut self, refused: Epoch, basis: Basis, step: &mut Step) {
+        let own = self.accepted(step.grantor.as_ref()).max(refused);
+        let tenure = self
+            .tenures
+            .next_above(self.peers.all().map(|peer| peer.accepted).fold(own, Epoch::max));
+        self.role.become_claiming(tenure, basis, &self.peers, step);
+    }
+
+    pub fn claim_on_a_whim(&mut self, above: Epoch, step: &mut Step) {
+        if !matches!(self.role, Role::Leading { .. }) {
+            self.role.become_claiming(
+                self.tenures.next_above(above),
+                Basis::Whim,
+                &self.peers,
+                step,
+            );
+        }
+    }
+
+    /// Chooses, sends the claim that is due, and answers those that can be.
+    pub fn advance(&mut self, step: &mut Step) {
+        self.choose(step);
+        loop {
+            self.send_claim(step);
+            let verdict = step
+                .grantor
+                .as_mut()
+                .and_then(|g| g.next_verdict(step.now, step.config, step.outputs));
+            let me = step.config.me.id;
+            let (claimant, message) = match verdict {
+                None => return,
+                Some(Verdict::Grant(grant)) if grant.tenure.id == me => {
+                    self.granted(me, grant, step);
+                    // The vote that this step sends must not say LOOKING after it has come to lead.
+                    self.choose(step);
+                    continue;
+                }
+                Some(Verdict::Refusal(refusal)) if refusal.tenure.id == me => {
+                    self.refused(refusal, step);
+                    continue;
+                }
+                Some(Verdict::Grant(grant)) => (grant.tenure.id, Message::Grant(grant)),
+                Some(Verdict::Refusal(refusal)) => (refusal.tenure.id, Message::Refusal(refusal)),
+            };
+            if let Some(peer) = self.peers.get(claimant) {
+                step.outputs.send(peer.contact.connection, message);
+            }
+        }
+    }
+
+    fn choose(&mut self, step: &mut Step) {
+        let now = step.now.monotonic;
+        if let Some((leader, _)) = self.first_hand(now, step.config) {
+            let Tenure { id, epoch, .. } = leader.tenure;
+            let zxid = self.eligible_rank(id, step).map_or(0, |rank| rank.zxid);
+            return self.chooser.settle(Rank { epoch, zxid, id });
+        }
+        if let Some((id, until)) = self.role.appointment() {
+            if let Some(successor) = self.eligible_rank(id, step).filter(|_| now < until) {
+                return self.chooser.settle(successor);
+            }
+            step.outputs.note(Rare::SuccessorFailed);
+            self.role.rest_on(Basis::Votes);
+        }
+        let field = Field { config: step.config, peers: &self.peers, own: self.own_rank(step) };
+        let outcome = match step.grantor.as_ref().map(Grantor::is_starting) {
+            Some(is_starting) => {
+                self.chooser.look(now, &field, is_starting, self.established == 0, step.outputs)
+            }
+            None => self.chooser.await_nomination(now, &field),
+        };
+        match (&self.role, outcome) {
+            (Role::Looking, Outcome::Chosen) => self.claim(0, Basis::Votes, step),
+            (Role::Claiming { basis: Basis::Votes, .. }, Outcome::PassedOver) => {
+                step.outputs.note(Rare::ClaimOutvoted);
+                self.role.become_looking(None, &self.peers, step);
+            }
+            _ => {}
+        }
+    }
+
+    fn send_claim(&mut self, step: &mut Step) {
+        let (now, lease) = (step.now.monotonic, step.config.lease);
+        let Some(claimant) = self.role.claimant_mut() else { return };
+        let Some(claim) = claimant.next_claim(now, self.peers.shortest_lease(lease)) else {
+            return;
+        };
+        for voter in self.peers.voters() {
+            step.outputs.send(voter.contact.connection, Message::Claim(claim));
+        }
+        if let Some(grantor) = step.grantor {
+            grantor.claim(now, claimant.tenure, claim, lease);
+        }
+    }
+
+    /// Sends what must follow this step's pings.
+    pub fn send_votes(&mut self, step: &mut Step) {
+        if core::mem::take(&mut self.leader_is_outdated)
+            && let Role::Following { leader, .. } = &self.role
+        {
+            self.step_down(
+                StepDown { epoch: leader.tenure.epoch, successor: Successor::Any },
+                true,
+                step,
+            );
+        }
+        if step.config.votes() {
+            self.chooser.send_votes(step.config, &mut self.peers, step.outputs);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The lease: all that P1 and P2 rest on, together with `voters`.
+//!
+//! **Why two never lead at once.** A [`Claimant`] leads while a majority's grants count. A grant
+//! counts for less than its voter's promise lasts (`claimant`), and a voter promises to one tenure
+//! at a time (`seat`), also across a restart (`wait`). Two majorities share a voter.
+//!
+//! **Why epochs rise.** That shared voter grants a new epoch only above the one that it last
+//! accepted (`seat`), and only once that is on disk (`record`). If the disk was lost, the wall
+//! clocks stand in for it (`floor`).
+//!
+//! [`Grantor`] puts a voter's four parts together. Nothing here depends on who claims, or when.
+
+mod claimant;
+mod floor;
+mod grantor;
+mod record;
+mod seat;
+mod wait;
+
+use core::time::Duration;
+
+pub(super) use claimant::{Claimant, Tenures};
+pub(super) use grantor::{Grantor, Verdict};
+pub use record::{Disk, Stored};
+
+use super::{NodeId, Time};
+
+/// The number of a leadership, and its fencing token.
+pub type Epoch = i64;
+
+/// One attempt to lead. Two candidates can pick the same epoch, so only all three fields identify it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tenure {
+    /// The claimant.
+    pub id: NodeId,
+    /// The claimant's process.
+    pub incarnation: u64,
+    /// The epoch that it claims.
+    pub epoch: Epoch,
+}
+
+/// Asks a voter for a lease, or for its renewal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Claim {
+    /// The claimed epoch.
+    pub epoch: Epoch,
+    /// The claimant's clock as it sent this, from which it counts the grant.
+    pub sent: Time,
+    /// Whether the claimant already leads.
+    pub established: bool,
+}
+
+/// A promise to grant nobody else for `duration`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grant {
+    /// Whose claim this answers.
+    pub tenure: Tenure,
+    /// When that claim was sent.
+    pub claim_sent: Time,
+    /// How long the promise lasts.
+    pub duration: Duration,
+}
+
+/// The claimed epoch is too low.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// Whose claim this answers.
+    pub tenure: Tenure,
+    /// The epoch to exceed.
+    pub accepted: Epoch,
+}
+
+/// A tenure has ended for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Release {
+    /// The tenure.
+    pub tenure: Tenure,
+    /// Who should lead next.
+    pub successor: Option<NodeId>,
+}

@@ -1,0 +1,88 @@
+//! One link to another electd node: pings, echoes and liveness.
+
+use core::{net::IpAddr, time::Duration};
+
+use crate::protocol::{Echo, Ping, Time, io::Contact, time::beat};
+
+#[derive(Debug)]
+pub struct Link {
+    pub contact: Contact,
+    pub dial_serial: u64,
+    pub address: IpAddr,
+    /// A lease after the last ping that came back.
+    live_until: Time,
+    /// A connect alone proves nothing: proxies accept for dead pods.
+    live: bool,
+    next_ping: Time,
+    /// The peer's last stamp on this connection, and when it arrived.
+    heard: Option<(Time, Time)>,
+    /// Set once an echo has returned.
+    pub round_trip: Option<Duration>,
+}
+
+impl Link {
+    pub fn new(now: Time, contact: Contact, dial_serial: u64, address: IpAddr) -> Self {
+        let live_until = now + contact.lease;
+        Self {
+            contact,
+            dial_serial,
+            address,
+            live_until,
+            live: false,
+            next_ping: now,
+            heard: None,
+            round_trip: None,
+        }
+    }
+
+    /// A link that only changes its connection stays live.
+    pub fn succeed(&mut self, old: &Self) {
+        (self.live_until, self.live, self.round_trip) = (old.live_until, old.live, old.round_trip);
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// Returns whether its liveness has just ended.
+    pub fn fall_silent(&mut self, now: Time) -> bool {
+        let falls = self.live && now >= self.live_until;
+        self.live &= !falls;
+        falls
+    }
+
+    /// The connection outlasts its liveness, so that a leader that hears nothing can still get its
+    /// release out when its lease lapses.
+    pub fn closes_at(&self) -> Time {
+        self.live_until + beat(self.contact.lease) * 2
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.next_ping.min(if self.live { self.live_until } else { self.closes_at() })
+    }
+
+    /// If the ping has an echo, gives the earliest that it can have been sent, however long it lay
+    /// in a buffer.
+    pub fn pinged(&mut self, now: Time, ping: &Ping) -> Option<Time> {
+        if self.heard.replace((ping.stamp, now)).is_none() {
+            // Its link is not live until this comes back.
+            self.next_ping = now;
+        }
+        let Echo { stamp, held } = ping.echo.filter(|echo| echo.stamp <= now)?;
+        let sent = (stamp + held).min(now);
+        self.live_until = self.live_until.max(stamp + self.contact.lease);
+        self.live = now < self.live_until;
+        self.round_trip = Some(now.since(sent));
+        Some(sent)
+    }
+
+    pub fn is_ping_due(&self, now: Time) -> bool {
+        now >= self.next_ping
+    }
+
+    /// Gives the echo for a ping that is sent now.
+    pub fn ping(&mut self, now: Time) -> Option<Echo> {
+        self.next_ping = now.next_beat(beat(self.contact.lease));
+        self.heard.map(|(stamp, at)| Echo { stamp, held: now.since(at) })
+    }
+}

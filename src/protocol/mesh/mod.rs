@@ -1,0 +1,392 @@
+//! Dials, hellos and liveness. It reports links that come and go, and what arrives on them, and
+//! knows nothing of leaders.
+
+mod admission;
+mod dialer;
+mod link;
+mod links;
+
+use core::net::IpAddr;
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
+
+pub use dialer::HINT_LIFE;
+pub(super) use link::Link;
+
+use self::{
+    admission::{Admission, Pending},
+    dialer::Dialer,
+    links::Links,
+};
+use super::{
+    Cause, Config, Connection, Event, Failure, Hello, Message, NodeId, Notification, Now, Output,
+    Ping, Profile, Rare, Status, Time,
+    io::{Audience, Contact, Outputs, Report},
+};
+
+/// ZooKeeper's non-voters are only answered, and need not be many.
+const MAX_OBSERVERS: usize = 32;
+
+#[derive(Debug)]
+pub(super) struct Mesh {
+    config: Arc<Config>,
+    admission: Admission,
+    dialer: Dialer,
+    links: Links,
+    /// The peers that speak only ZooKeeper's protocol.
+    zookeepers: BTreeMap<NodeId, Connection>,
+    reports: VecDeque<(Connection, Report)>,
+    /// Rises whenever a link or the reason for its absence changes.
+    version: u64,
+}
+
+impl Mesh {
+    pub fn new(now: Time, config: Arc<Config>) -> Self {
+        Self {
+            admission: Admission::default(),
+            dialer: Dialer::new(now, &config),
+            links: Links::new(),
+            zookeepers: BTreeMap::new(),
+            reports: VecDeque::new(),
+            version: 0,
+            config,
+        }
+    }
+
+    pub fn next_report(&mut self) -> Option<(Connection, Report)> {
+        self.reports.pop_front()
+    }
+
+    fn report(&mut self, connection: Connection, report: Report) {
+        self.reports.push_back((connection, report));
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Link> {
+        self.links.all()
+    }
+
+    /// Each unlinked voter, and why.
+    pub fn absent(&self) -> impl Iterator<Item = (&Arc<Profile>, &str)> {
+        self.dialer.absent()
+    }
+
+    /// Whether a voter has lately turned this node down.
+    pub fn is_refused(&self, now: Time) -> bool {
+        self.dialer.is_refused(now)
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.admission.deadline().min(self.dialer.deadline()).min(self.links.deadline())
+    }
+
+    pub fn ping(&mut self, now: Now, status: &Status, audience: Audience, outputs: &mut Outputs) {
+        self.links.ping(now, status, audience, outputs);
+    }
+
+    pub fn dial(&mut self, now: Time, outputs: &mut Outputs) {
+        self.dialer.dial(now, outputs);
+    }
+
+    pub fn opened(
+        &mut self,
+        now: Now,
+        connection: Connection,
+        address: IpAddr,
+        outputs: &mut Outputs,
+    ) {
+        self.admission.open(now, &self.config, connection, address, outputs);
+        if connection.dialled || connection.peer > self.config.me.id {
+            self.dialer.opened(now.monotonic, connection.peer);
+        }
+    }
+
+    pub fn received(
+        &mut self,
+        now: Now,
+        connection: Connection,
+        message: Message,
+        outputs: &mut Outputs,
+    ) {
+        let (time, believable) = (now.monotonic, message.highest_counter() <= now.horizon());
+        if let Some(link) = self.links.on(connection) {
+            match message {
+                _ if !believable => {}
+                Message::Ping(ping) => {
+                    let is_first = link.round_trip.is_none();
+                    self.pinged(time, connection, ping, is_first, outputs);
+                }
+                Message::Goodbye(reason) => {
+                    let reason = format!("it refuses this node: {reason}");
+                    self.close(time, connection, Failure::refused(Cause::ByPeer, reason), outputs);
+                }
+                message => self.report(connection, Report::Received(message)),
+            }
+        } else if let Some(pending) = self.admission.take(connection) {
+            // The first frame tells electd from ZooKeeper.
+            let outcome = match message {
+                Message::Hello(hello) => self.admit(now, connection, pending, &hello, outputs),
+                Message::Vote(vote) if believable => {
+                    self.admit_zookeeper(time, connection, vote, outputs)
+                }
+                Message::Vote(_) => {
+                    Err(Failure::refused(Cause::Malformed, "its round or epoch is absurd"))
+                }
+                _ => Err(Failure::refused(Cause::Malformed, "it did not begin with a hello")),
+            };
+            if let Err(failure) = outcome {
+                outputs.push(Output::Close(connection));
+                self.failed(time, connection.peer, connection.dialled, failure, outputs);
+            }
+        } else if let Message::Vote(vote) = message
+            && believable
+            && self.zookeepers.get(&connection.peer) == Some(&connection)
+        {
+            self.report(connection, Report::ZooKeeperVoted(vote));
+        }
+    }
+
+    fn pinged(
+        &mut self,
+        now: Time,
+        connection: Connection,
+        ping: Ping,
+        is_first: bool,
+        outputs: &mut Outputs,
+    ) {
+        let Some((link, sent)) = self.links.pinged(now, connection.peer, &ping) else { return };
+        let is_live = link.is_live();
+        if is_first && sent.is_some() {
+            outputs.push(Output::Event(Event::Linked(link.contact.profile.clone())));
+            self.dialer.proved(connection.peer);
+        }
+        if self.config.voters.contains(connection.peer) {
+            ping.addresses.iter().for_each(|(id, address)| self.dialer.hint(now, *id, *address));
+            self.reports.extend(ping.wall.map(|wall| (connection, Report::Clock(wall))));
+        }
+        self.report(connection, Report::Pinged { status: ping.status, is_live, sent });
+    }
+
+    fn admit(
+        &mut self,
+        now: Now,
+        connection: Connection,
+        pending: Pending,
+        hello: &Hello,
+        outputs: &mut Outputs,
+    ) -> Result<(), Failure> {
+        if !pending.greeted {
+            admission::greet(now, &self.config, connection, outputs);
+        }
+        let (peer, checked) = (connection.peer, admission::check(&self.config, connection, hello));
+        let is_voter = self.config.voters.contains(peer);
+        let names_other_voters =
+            checked.as_ref().is_err_and(|why| why.refusal == Some(Cause::Voters));
+        if is_voter && (checked.is_ok() || names_other_voters) {
+            self.report(connection, Report::Greeted { lease: hello.lease, names_other_voters });
+        }
+        checked?;
+
+        let limit = self.config.max_guests;
+        let wanted = match self.links.get(peer) {
+            Some(link) => admission::replaces(&self.config, link, connection, hello)
+                .inspect_err(|_| outputs.note(Rare::SecondProcessRefused)),
+            None if !is_voter && self.links.guests() >= limit => Err(Failure::refused(
+                Cause::Limit,
+                format!("the limit of {limit} guests is reached"),
+            )),
+            None => Ok(true),
+        };
+        // The peer cannot know these reasons by itself.
+        let goodbye = |failure: &Failure| Message::Goodbye(failure.reason.clone());
+        if wanted.inspect_err(|failure| outputs.send(connection, goodbye(failure)))? {
+            self.link(now.monotonic, connection, pending.address, hello, outputs);
+        } else {
+            outputs.push(Output::Close(connection));
+        }
+        Ok(())
+    }
+
+    /// Makes `connection` the link to its peer.
+    fn link(
+        &mut self,
+        now: Time,
+        connection: Connection,
+        address: IpAddr,
+        hello: &Hello,
+        outputs: &mut Outputs,
+    ) {
+        let contact = Contact {
+            connection,
+            profile: hello.sender.clone(),
+            incarnation: hello.incarnation,
+            lease: self.config.lease.min(hello.lease),
+        };
+        let dial_serial = admission::dial_serial(connection, hello);
+        let mut link = Link::new(now, contact.clone(), dial_serial, address);
+        if let Some(old) = self.links.remove(connection.peer) {
+            outputs.push(Output::Close(old.contact.connection));
+            if old.contact.incarnation == hello.incarnation {
+                link.succeed(&old);
+                outputs.note(Rare::ConnectionSwapped);
+            } else {
+                outputs.note(Rare::ProcessReplaced);
+            }
+        }
+        self.drop_zookeeper(now, connection.peer, outputs);
+        self.dialer.linked(&hello.sender);
+        self.version += 1;
+        self.report(connection, Report::Linked(contact));
+        if self.config.voters.contains(connection.peer) {
+            self.links.add_voter(now, link, self.config.votes());
+            self.reports.extend(hello.wall.map(|wall| (connection, Report::Clock(wall))));
+        } else {
+            self.links.add_guest(now, link);
+        }
+    }
+
+    fn admit_zookeeper(
+        &mut self,
+        now: Time,
+        connection: Connection,
+        first: Notification,
+        outputs: &mut Outputs,
+    ) -> Result<(), Failure> {
+        let (me, peer) = (self.config.me.id, connection.peer);
+        let voter = self.config.voters.get(peer).cloned();
+        if peer == me || self.links.get(peer).is_some() {
+            let reason = format!("id {peer} is in use by a running electd node");
+            return Err(Failure::refused(Cause::Duplicate, reason));
+        }
+        let others =
+            self.zookeepers.keys().filter(|id| **id != peer && !self.config.voters.contains(**id));
+        if voter.is_none() && others.count() >= MAX_OBSERVERS {
+            let reason = format!("the limit of {MAX_OBSERVERS} ZooKeeper observers is reached");
+            return Err(Failure::refused(Cause::Limit, reason));
+        }
+        if voter.is_some() && connection.dialled != (me > peer) {
+            outputs.push(Output::Close(connection));
+            if !connection.dialled {
+                self.call_back(now, peer, outputs);
+            }
+            return Ok(());
+        }
+        self.drop_zookeeper(now, peer, outputs);
+        self.zookeepers.insert(peer, connection);
+        self.report(connection, Report::ZooKeeperLinked(first));
+        if let Some(voter) = voter {
+            self.dialer.linked(&voter);
+            self.dialer.proved(peer);
+            self.version += 1;
+            outputs.push(Output::Event(Event::Linked(voter)));
+        }
+        Ok(())
+    }
+
+    fn drop_zookeeper(&mut self, now: Time, peer: NodeId, outputs: &mut Outputs) {
+        if let Some(old) = self.zookeepers.remove(&peer) {
+            outputs.push(Output::Close(old));
+            self.report(old, Report::ZooKeeperUnlinked);
+            self.dialer.unlinked(now, peer);
+            self.version += 1;
+        }
+    }
+
+    /// A ZooKeeper server with a smaller id dials only when it has no connection to this node.
+    fn call_back(&mut self, now: Time, peer: NodeId, outputs: &mut Outputs) {
+        self.drop_zookeeper(now, peer, outputs);
+        self.dialer.hurry(now, peer);
+    }
+
+    pub fn expire(&mut self, now: Time, outputs: &mut Outputs) {
+        while let Some(connection) = self.admission.take_expired(now) {
+            outputs.push(Output::Close(connection));
+            let failure = Failure::lost("connected, but it says nothing");
+            self.failed(now, connection.peer, connection.dialled, failure, outputs);
+        }
+        for connection in self.links.fall_silent(now) {
+            self.version += 1;
+            self.report(connection, Report::Silent);
+        }
+        for connection in self.links.expired(now) {
+            self.give_up(now, connection, outputs);
+        }
+    }
+
+    /// Closes a connection on which the peer has been silent for too long.
+    pub fn give_up(&mut self, now: Time, connection: Connection, outputs: &mut Outputs) {
+        self.close(now, connection, Failure::lost("it stopped answering"), outputs);
+    }
+
+    fn close(
+        &mut self,
+        now: Time,
+        connection: Connection,
+        failure: Failure,
+        outputs: &mut Outputs,
+    ) {
+        outputs.push(Output::Close(connection));
+        self.closed(now, connection, failure, outputs);
+    }
+
+    pub fn closed(
+        &mut self,
+        now: Time,
+        connection: Connection,
+        failure: Failure,
+        outputs: &mut Outputs,
+    ) {
+        let peer = connection.peer;
+        if self.admission.take(connection).is_some() {
+            if !connection.dialled && peer < self.config.me.id && failure.refusal.is_none() {
+                self.call_back(now, peer, outputs);
+            }
+            return self.failed(now, peer, connection.dialled, failure, outputs);
+        }
+        if self.links.on(connection).is_some() {
+            let is_news =
+                |link: &Link| link.round_trip.is_some() && !self.config.voters.contains(peer);
+            if let Some(guest) = self.links.remove(peer).filter(is_news) {
+                outputs.push(Output::Event(Event::Unlinked(
+                    guest.contact.profile,
+                    failure.reason.clone(),
+                )));
+            }
+            self.report(connection, Report::Unlinked);
+        } else if self.zookeepers.get(&peer) == Some(&connection) {
+            self.zookeepers.remove(&peer);
+            self.report(connection, Report::ZooKeeperUnlinked);
+        } else {
+            return;
+        }
+        self.dialer.unlinked(now, peer);
+        self.version += 1;
+        // When both ends dial at once, the loser's close can arrive before the winner's hello.
+        if failure.refusal.is_some() || !self.admission.has(peer) {
+            self.failed(now, peer, true, failure, outputs);
+        }
+    }
+
+    /// `authentic` is false for a stranger's dial, which says nothing about the voter of that id.
+    pub fn failed(
+        &mut self,
+        now: Time,
+        peer: NodeId,
+        authentic: bool,
+        failure: Failure,
+        outputs: &mut Outputs,
+    ) {
+        if let Some(cause) = failure.refusal {
+            outputs.push(Output::Event(Event::Refused(peer, cause, failure.reason.clone())));
+        }
+        if authentic {
+            self.version += 1;
+            self.dialer.failed(now, peer, failure, outputs);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! When a node is ready for a rollout to move on, and when it may exit.
+
+use core::time::Duration;
+
+use crate::protocol::{Config, Output, Rare, Time, io::Outputs};
+
+/// How long past its start-up wait a node without a majority holds back its readiness.
+const READY_ALONE: Duration = Duration::from_secs(5);
+/// The same where DNS may be hiding the others: clusters cache a missing pod for 30 s.
+const READY_ALONE_BY_NAME: Duration = Duration::from_secs(35);
+/// How long a node that has let go stays to help elect its successor.
+const LINGER: Duration = Duration::from_millis(400);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lifecycle {
+    Starting {
+        ready_alone_at: Time,
+    },
+    Ready,
+    /// It is shutting down, and may still lead.
+    Draining,
+    Lingering {
+        until: Time,
+    },
+    Gone,
+}
+
+impl Lifecycle {
+    pub fn new(now: Time, config: &Config) -> Self {
+        let alone = if config.by_name { READY_ALONE_BY_NAME } else { READY_ALONE };
+        Self::Starting { ready_alone_at: now + config.lease + alone }
+    }
+
+    pub fn is_shutting_down(self) -> bool {
+        !matches!(self, Self::Starting { .. } | Self::Ready)
+    }
+
+    pub fn shut_down(&mut self) {
+        if !self.is_shutting_down() {
+            *self = Self::Draining;
+        }
+    }
+
+    /// For a starting node that can do its part.
+    pub fn become_ready(&mut self, now: Time, reaches_majority: bool) {
+        if matches!(*self, Self::Starting { ready_alone_at } if reaches_majority || now >= ready_alone_at)
+        {
+            *self = Self::Ready;
+        }
+    }
+
+    /// For a node that is shutting down, and leads nothing any more.
+    pub fn leave(&mut self, now: Time, is_needed: bool, outputs: &mut Outputs) {
+        if *self == Self::Draining {
+            *self = Self::Lingering { until: now + LINGER };
+        }
+        if matches!(*self, Self::Lingering { until } if now >= until || !is_needed) {
+            if is_needed {
+                outputs.note(Rare::LeftBeforeSuccessor);
+            }
+            *self = Self::Gone;
+            outputs.push(Output::Exit);
+        }
+    }
+
+    pub fn deadline(self, now: Time) -> Time {
+        match self {
+            Self::Starting { ready_alone_at: at } | Self::Lingering { until: at } if at > now => at,
+            _ => Time::NEVER,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Whatever its peers send, a voter neither panics, overflows nor spins.
+#![no_main]
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use electd::{
+    protocol::{
+        Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now, Profile, Time,
+    },
+    wire,
+};
+
+const LEASE: Duration = Duration::from_secs(1);
+
+fn profile(id: i64) -> Arc<Profile> {
+    Arc::new(Profile { id, ..Profile::default() })
+}
+
+libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
+    let config = Config {
+        election: String::new(),
+        me: profile(2),
+        incarnation: 0,
+        voters: (1..=3).map(profile).collect(),
+        lease: LEASE,
+        drain_timeout: LEASE,
+        epoch_floor: 0,
+        candidacy: Candidacy::Always,
+        zxid: 0,
+        well: true,
+        zookeeper: false,
+        by_name: false,
+        max_guests: 1,
+    };
+    let mut now = Now { monotonic: Time(0), wall: 0 };
+    let (mut election, mut opened) = (Node::new(now, config, None), BTreeSet::new());
+    let mut view = election.view();
+    for (action, who, pause, bytes) in steps {
+        let connection =
+            Connection { serial: (who >> 4).into(), peer: (who & 7).into(), dialled: who & 8 == 0 };
+        let received = |body: &[u8]| {
+            wire::decode(body).ok().flatten().map(|message| Input::Received(connection, message))
+        };
+        let input = match action % 8 {
+            // The driver never opens one connection twice.
+            0 => opened
+                .insert(connection)
+                .then_some(Input::Opened(connection, [127, 0, 0, 1].into())),
+            1 => {
+                let (election, voters, sender) =
+                    (String::new(), vec![1, 2, 3], profile(connection.peer));
+                let hello = Hello {
+                    election,
+                    voters,
+                    sender,
+                    receiver: 2,
+                    incarnation: 0,
+                    lease: LEASE,
+                    serial: 0,
+                    wall: None,
+                    understands: Default::default(),
+                };
+                Some(Input::Received(connection, Message::Hello(Box::new(hello))))
+            }
+            2 => Some(Input::Closed(connection, Failure::lost(""))),
+            3 => Some(Input::Stored),
+            4 => received(bytes),
+            _ => received(&electd_fuzz::enveloped(bytes)),
+        };
+        now.monotonic = now.monotonic + Duration::from_millis(pause.into());
+        election.handle(now, input.unwrap_or(Input::Tick));
+        election.publish(now, &mut view);
+        while election.next_output().is_some() {}
+        assert!(election.deadline() > now.monotonic, "it would spin");
+        drop(election.members());
+    }
+});
