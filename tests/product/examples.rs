@@ -1,4 +1,4 @@
-//! The example workers against real nodes, and fencing under fire.
+//! The example workers against real nodes, and their writes under fire.
 //!
 //! `.ci/run` builds the workers with `examples/build`.
 
@@ -26,12 +26,11 @@ fn worker(node: &Node, store: &str) -> Process {
     Process::start(command.args([&node.flags["grpc"], store, &node.id.to_string()]))
 }
 
-/// A store that rejects a write whose epoch is below one that it has seen.
+/// A store that does not fence, so that any overlap of two workers shows in it.
 #[derive(Default)]
 struct Store {
-    highest: i64,
     /// Epoch, worker, and that worker's count within the epoch.
-    accepted: Vec<[i64; 3]>,
+    writes: Vec<[i64; 3]>,
 }
 
 impl Store {
@@ -46,11 +45,7 @@ impl Store {
                     while let Ok(Some(line)) = lines.next_line().await {
                         let fields: Vec<i64> =
                             line.split(' ').map(|field| field.parse().unwrap()).collect();
-                        let mut store = store.lock().unwrap();
-                        if fields[0] >= store.highest {
-                            store.highest = fields[0];
-                            store.accepted.push(fields.try_into().unwrap());
-                        }
+                        store.lock().unwrap().writes.push(fields.try_into().unwrap());
                     }
                 });
             }
@@ -65,7 +60,7 @@ async fn write_above(store: &Mutex<Store>, epoch: i64) -> (i64, i64) {
         store
             .lock()
             .unwrap()
-            .accepted
+            .writes
             .last()
             .filter(|write| write[0] > epoch)
             .map(|write| (write[0], write[1]))
@@ -75,7 +70,7 @@ async fn write_above(store: &Mutex<Store>, epoch: i64) -> (i64, i64) {
 
 #[tokio::test]
 #[ignore = "needs the workers from examples/build"]
-async fn no_accepted_write_is_out_of_order_while_workers_and_sidecars_die_and_freeze() {
+async fn no_write_is_out_of_order_while_workers_and_sidecars_die_and_freeze() {
     let (mut cluster, (address, store)) = (campaigning(), Store::serve().await);
     let mut workers: Vec<_> = cluster.nodes.iter().map(|node| worker(node, &address)).collect();
     let (mut epoch, _) = write_above(&store, 0).await;
@@ -104,7 +99,7 @@ async fn no_accepted_write_is_out_of_order_while_workers_and_sidecars_die_and_fr
         }
     }
     let store = store.lock().unwrap();
-    for pair in store.accepted.windows(2) {
+    for pair in store.writes.windows(2) {
         let ([epoch, worker, count], next) = (pair[0], pair[1]);
         assert!(
             next == [epoch, worker, count + 1] || next[0] > epoch && next[2] == 1,

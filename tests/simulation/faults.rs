@@ -26,7 +26,7 @@ faults! {
     Kill,
     CutPower,
     Restart,
-    /// A voter whose file names a pending claimant restarts, and the leader turns to it.
+    /// A voter that is cut off from the leader grants a rival, restarts, and meets the leader again.
     RestartPending,
     ShutDown,
     Wipe,
@@ -92,11 +92,12 @@ impl World {
             Fault::CutPower => self.cut_power(id),
             Fault::Restart => self.restart(id),
             Fault::RestartPending => {
-                let is_pending =
-                    |id: &NodeId| self.host(*id).file.is_some_and(|file| file.pending.is_some());
-                let (Some(leader), Some(voter)) = (leader, self.ids().find(is_pending)) else {
-                    return false;
-                };
+                let Some(leader) = leader else { return false };
+                self.narrow(leader, None);
+                self.run(lease * 11 / 10);
+                let is_cut_off = |id: &NodeId| self.host(*id).voter && !self.connected(leader, *id);
+                let Some(voter) = self.ids().find(is_cut_off) else { return false };
+                self.claim_on_a_whim(other, self.host(voter).file.map_or(0, |file| file.accepted));
                 self.narrow(leader, Some(voter));
                 let pause = self.up_to(lease / 2);
                 self.run(pause);
