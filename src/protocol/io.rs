@@ -4,8 +4,8 @@ use core::{net::IpAddr, time::Duration};
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Answer, CampaignError, Declined, Heartbeat, Message, NodeId, Notification, Profile,
-    Status, StepDown, Stored, StreamId, Time,
+    Answer, CampaignError, Declined, Heartbeat, Message, NodeId, Notification, Profile, Status,
+    StepDown, Stored, StreamId, Time,
 };
 
 /// One TCP connection whose handshake is done.

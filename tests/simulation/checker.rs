@@ -91,9 +91,15 @@ impl Checker {
     /// A voter that has promised a rival, or itself, cannot count for the leader until that ends.
     pub fn sent(&mut self, now: Duration, sender: NodeId, message: &Message) {
         match message {
-            Message::Claim(claim) if claim.established => self.announced.extend([(sender, claim.epoch)]),
+            Message::Claim(claim) if claim.established => {
+                self.announced.extend([(sender, claim.epoch)])
+            }
             Message::Ping(ping) => {
-                let led = ping.status.leader.as_ref().map(|leader| (leader.tenure.id, leader.tenure.epoch));
+                let led = ping
+                    .status
+                    .leader
+                    .as_ref()
+                    .map(|leader| (leader.tenure.id, leader.tenure.epoch));
                 self.announced.extend(led.filter(|(id, _)| *id == sender));
             }
             _ => {}

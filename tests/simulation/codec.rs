@@ -1,10 +1,10 @@
 //! Passes a message through the wire format.
 
-use bytes::BytesMut;
 use crate::{
     protocol::Message,
     wire::{self, FrameDecoder},
 };
+use bytes::BytesMut;
 use tokio_util::codec::Decoder;
 
 /// The message as its receiver decodes it, if TCP cuts its frame after `cut` bytes.

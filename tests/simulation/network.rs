@@ -139,7 +139,13 @@ impl World {
     /// Queues a message until [`Self::flush`].
     pub fn send(&mut self, connection: Connection, message: Message) {
         let end = self.end_of(connection);
-        assert!(!end.open || end.unsent.push(message), "a peer fell too far behind");
+        if end.open && !end.unsent.push(message) {
+            let (id, incarnation) = (end.host, end.incarnation);
+            self.close(connection);
+            let input =
+                Input::Closed(connection, Failure::lost("it does not read what it is sent"));
+            self.schedule(Duration::ZERO, Event::ToSidecar { id, incarnation, input });
+        }
     }
 
     pub fn close(&mut self, connection: Connection) {

@@ -123,7 +123,9 @@ fn ensemble(seed: u64) -> (World, Plan) {
     let mut faults: Vec<_> = FAULTS
         .iter()
         .copied()
-        .filter(|fault| !matches!(fault, Fault::Whim | Fault::RestartPending) && random.u8(..share) == 0)
+        .filter(|fault| {
+            !matches!(fault, Fault::Whim | Fault::RestartPending) && random.u8(..share) == 0
+        })
         .collect();
     faults.push(*random.choice(FAULTS).unwrap());
     if random.u8(..3) == 0 {
@@ -141,7 +143,8 @@ fn ensemble(seed: u64) -> (World, Plan) {
     let wild_clocks = plan.faults.contains(&Fault::StepWallClock);
     world.checker.epochs_may_fall = wild_clocks && plan.faults.contains(&Fault::Wipe);
     world.checker.only_safety = std::env::var_os("ONLY_SAFETY").is_some();
-    world.checker.is_reckless = plan.faults.iter().any(|fault| matches!(fault, Fault::Whim | Fault::RestartPending));
+    world.checker.is_reckless =
+        plan.faults.iter().any(|fault| matches!(fault, Fault::Whim | Fault::RestartPending));
     world.delay = plan.delay;
     world.batch_time = random.choice([Duration::ZERO, plan.delay / 4]).unwrap();
     world.uses_codec = random.u8(..4) == 0;
