@@ -8,6 +8,8 @@ pub const MEBIBYTE: usize = 1024 * 1024;
 pub const NAME: usize = 253;
 /// Bytes in a gRPC request, and in its headers.
 pub const REQUEST: usize = 16 * 1024;
+/// Bytes in a request of `CampaignMany`.
+pub const MANY_REQUEST: usize = 4 * MEBIBYTE;
 /// Bytes in a file of settings or certificates.
 pub const FILE: usize = MEBIBYTE;
 /// Guests of one voter.
@@ -20,8 +22,8 @@ pub const HANDSHAKE_TIME: Duration = Duration::from_secs(5);
 pub const GRPC_CONNECTIONS: usize = 16_384;
 /// Calls under way on one gRPC listener, streams included.
 pub const CALLS: usize = 20_000;
-/// `Campaign` calls. They are counted apart, so that no reader can keep one out.
-pub const CAMPAIGNS: usize = 256;
+/// `Campaign` and `CampaignMany` calls. They are counted apart, so that no reader can keep one out.
+pub const CAMPAIGNS: usize = 1_024;
 /// Connections to one gRPC listener whose clients have stopped reading.
 pub const STALLED_CONNECTIONS: usize = 256;
 /// The resident memory from which `grpc_public` takes no new call.
@@ -30,7 +32,11 @@ pub const PUBLIC_MEMORY: usize = 192 * MEBIBYTE;
 pub const LOCAL_MEMORY: usize = 216 * MEBIBYTE;
 /// This much above either, that listener closes each connection that sends anything.
 pub const MEMORY_SLACK: usize = 8 * MEBIBYTE;
-/// `WatchState` streams on one gRPC listener. Below [`CALLS`], so other calls still get through.
+/// Both limits rise by this for each name that a node votes on, bids for or follows.
+pub const MEMORY_PER_NAME: usize = 1_024;
+/// Names and prefixes that a node follows for its readers.
+pub const TOPICS: usize = 40_000;
+/// `WatchState` and `WatchElections` streams on one gRPC listener. Below [`CALLS`], so other calls still get through.
 pub const WATCHERS: usize = 16_384;
 /// The fastest keep-alive that a watcher may ask for.
 pub const KEEPALIVE: Duration = Duration::from_millis(50);

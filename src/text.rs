@@ -15,6 +15,19 @@ pub fn is_unprintable(character: char) -> bool {
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Whether `text` can be the name of a node or an election. The error follows the word "name".
+pub fn check_name(text: &str) -> Result<(), String> {
+    if text.is_empty() {
+        Err("is empty".to_owned())
+    } else if text.len() > limits::NAME {
+        Err(format!("is longer than {} bytes", limits::NAME))
+    } else if text.chars().any(is_unprintable) {
+        Err(format!("\"{}\" holds a control character", printable(text)))
+    } else {
+        Ok(())
+    }
+}
+
 /// `text` with each unprintable character written as an escape.
 pub fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());

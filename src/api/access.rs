@@ -16,7 +16,7 @@ use http_body_util::BodyExt;
 use tonic::{Status, body::Body, codegen::BoxFuture};
 use tower::{Layer, Service};
 
-use super::connection::Activity;
+use super::{Scope, connection::Activity};
 use crate::{clock, limits};
 
 /// Each level may do all that the ones before it may.
@@ -24,21 +24,24 @@ use crate::{clock, limits};
 pub enum Privilege {
     /// Anyone who reaches `grpc_public`.
     Reader,
-    /// There, with a member's certificate.
+    /// There, with a certificate from the CA.
     Member,
     /// Anyone who reaches `grpc`.
     Local,
 }
 
 const CAMPAIGN: &str = "/electd.v1.ElectionService/Campaign";
+pub const CAMPAIGN_MANY: &str = "/electd.v1.ElectionService/CampaignMany";
 
 /// Each method's path, its name in metrics, and the privilege that it needs.
-pub const METHODS: [(&str, &str, Privilege); 10] = [
+pub const METHODS: [(&str, &str, Privilege); 12] = [
     ("/electd.v1.ElectionService/CurrentVote", "CurrentVote", Privilege::Reader),
     ("/electd.v1.ElectionService/WatchState", "WatchState", Privilege::Reader),
     ("/electd.v1.ElectionService/ListMembers", "ListMembers", Privilege::Reader),
     ("/electd.v1.ElectionService/ForceReelection", "ForceReelection", Privilege::Member),
+    ("/electd.v1.ElectionService/WatchElections", "WatchElections", Privilege::Reader),
     (CAMPAIGN, "Campaign", Privilege::Local),
+    (CAMPAIGN_MANY, "CampaignMany", Privilege::Local),
     ("/electd.v1.ElectionService/ReportProgress", "ReportProgress", Privilege::Local),
     ("/grpc.health.v1.Health/Check", "Health", Privilege::Reader),
     ("/grpc.health.v1.Health/Watch", "Health", Privilege::Reader),
@@ -51,9 +54,12 @@ pub const METHODS: [(&str, &str, Privilege); 10] = [
 ];
 
 /// Who is at the other end of a connection. The address is for the log; it confers nothing.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub struct Caller {
     pub privilege: Privilege,
+    /// The elections that it may see, and those that it may force if its privilege allows.
+    pub reads: Scope,
+    pub controls: Scope,
     pub address: Option<SocketAddr>,
 }
 
@@ -73,7 +79,7 @@ impl fmt::Display for Caller {
 
 #[derive(Clone, Debug)]
 pub struct AccessLayer {
-    pub caller: Caller,
+    pub caller: Arc<Caller>,
     pub activity: Arc<Activity>,
 }
 
@@ -91,7 +97,7 @@ pub struct Access<S> {
     rules: AccessLayer,
 }
 
-fn check(caller: Caller, path: &str) -> Result<Privilege, Status> {
+fn check(caller: &Caller, path: &str) -> Result<Privilege, Status> {
     match METHODS.iter().find(|(listed, ..)| *listed == path) {
         Some((_, _, needed)) if caller.privilege >= *needed => Ok(*needed),
         Some((_, name, Privilege::Member)) => {
@@ -128,13 +134,14 @@ where
 
     fn call(&mut self, mut request: Request<B>) -> Self::Future {
         let (AccessLayer { caller, activity }, path) = (&self.rules, request.uri().path());
-        let permit =
-            check(*caller, path).and_then(|needed| Ok((needed, activity.call(path == CAMPAIGN)?)));
+        let permit = check(caller, path).and_then(|needed| {
+            Ok((needed, activity.call(matches!(path, CAMPAIGN | CAMPAIGN_MANY))?))
+        });
         let (needed, permit) = match permit {
             Ok(admitted) => admitted,
             Err(status) => return Box::pin(std::future::ready(Ok(status.into_http()))),
         };
-        request.extensions_mut().insert(*caller);
+        request.extensions_mut().insert(caller.clone());
         let response = self.inner.call(request);
         Box::pin(async move {
             // The call lasts as long as its response's body does.

@@ -14,7 +14,7 @@ use tokio::{
 use tonic::Status;
 
 use super::memory::{Memory, Pressure};
-use crate::{limits, listener::Ticket, transport::Stream};
+use crate::{limits, listener::Ticket, node::Handle, transport::Stream};
 
 /// After reading this much, a connection lets the others and its own calls have their turn.
 const TURN: usize = 4096;
@@ -30,11 +30,11 @@ pub struct Allowance {
 }
 
 impl Allowance {
-    pub fn new(memory: usize) -> Self {
+    pub fn new(node: Handle, memory: usize) -> Self {
         let [calls, campaigns, stalls] =
             [limits::CALLS, limits::CAMPAIGNS, limits::STALLED_CONNECTIONS]
                 .map(|limit| Arc::new(Semaphore::new(limit)));
-        Self { calls, campaigns, stalls, memory: Memory::new(memory) }
+        Self { calls, campaigns, stalls, memory: Memory::new(node, memory) }
     }
 }
 

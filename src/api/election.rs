@@ -1,24 +1,29 @@
 //! `ElectionService`. Who may call what is `access`'s business, not this file's.
 
-use std::{pin::Pin, sync::Arc, time::Duration};
+use std::{
+    pin::Pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use prometheus_client::metrics::gauge::Gauge;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_stream::{Stream, StreamExt};
+use tokio_stream::Stream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::{access::Caller, members::Members, messages};
+use super::{access::Caller, campaign, members::Members, messages};
 use crate::{
     limits,
-    node::{Handle, ReelectError},
+    node::{Handle, ReadError, ReelectError},
     proto::{
-        CampaignRequest, CampaignResponse, CurrentVoteRequest, CurrentVoteResponse,
-        ForceReelectionRequest, ForceReelectionResponse, ListMembersRequest, ListMembersResponse,
-        ReportProgressRequest, ReportProgressResponse, WatchStateRequest, WatchStateResponse,
+        CampaignManyRequest, CampaignManyResponse, CampaignRequest, CampaignResponse,
+        CurrentVoteRequest, CurrentVoteResponse, ForceReelectionRequest, ForceReelectionResponse,
+        ListMembersRequest, ListMembersResponse, ReportProgressRequest, ReportProgressResponse,
+        WatchElectionsRequest, WatchElectionsResponse, WatchStateRequest, WatchStateResponse,
         election_service_server::ElectionService,
     },
-    protocol::{CampaignError, Decline, Heartbeat, Successor},
-    text::printable,
+    protocol::{Decline, NODE_NAMES, Name, Successor},
+    text::{check_name, printable},
 };
 
 pub type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -26,6 +31,21 @@ pub type Reply<T> = Result<Response<T>, Status>;
 
 pub fn shutting_down() -> Status {
     Status::unavailable("this node is shutting down; reconnect, or ask another")
+}
+
+impl From<ReadError> for Status {
+    fn from(error: ReadError) -> Self {
+        let code = if matches!(error, ReadError::Full) {
+            Code::ResourceExhausted
+        } else {
+            Code::Unavailable
+        };
+        Self::new(code, error.to_string())
+    }
+}
+
+fn caller<T>(request: &Request<T>) -> &Caller {
+    request.extensions().get::<Arc<Caller>>().expect("`access` has seen every call")
 }
 
 pub struct Service {
@@ -44,6 +64,21 @@ impl Service {
             watchers,
         }
     }
+
+    fn resolve<T>(&self, request: &Request<T>, election: &str) -> Result<Name, Status> {
+        caller(request).reads.resolve(&self.node.config, election)
+    }
+
+    fn watcher_slot(&self) -> Result<WatcherSlot, Status> {
+        let permit = self.watcher_slots.clone().try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted(format!(
+                "the limit of {} watchers is reached; watch another node",
+                limits::WATCHERS
+            ))
+        })?;
+        self.watchers.inc();
+        Ok(WatcherSlot { watchers: self.watchers.clone(), _permit: permit })
+    }
 }
 
 /// Counts one watcher for as long as it lives.
@@ -58,8 +93,8 @@ impl Drop for WatcherSlot {
     }
 }
 
-fn keepalive(request: &WatchStateRequest) -> Result<Option<Duration>, Status> {
-    match request.keepalive.map(Duration::try_from) {
+fn keepalive(asked: Option<prost_types::Duration>) -> Result<Option<Duration>, Status> {
+    match asked.map(Duration::try_from) {
         None | Some(Ok(Duration::ZERO)) => Ok(None),
         Some(Ok(interval)) if interval >= limits::KEEPALIVE => Ok(Some(interval)),
         Some(_) => Err(Status::invalid_argument(format!(
@@ -69,41 +104,88 @@ fn keepalive(request: &WatchStateRequest) -> Result<Option<Duration>, Status> {
     }
 }
 
+/// `None` if the keep-alive is due first.
+async fn within(keepalive: Option<Duration>, changed: impl Future<Output = bool>) -> Option<bool> {
+    match keepalive {
+        Some(interval) => tokio::time::timeout(interval, changed).await.ok(),
+        None => Some(changed.await),
+    }
+}
+
 #[tonic::async_trait]
 impl ElectionService for Service {
     type WatchStateStream = Answers<WatchStateResponse>;
     type CampaignStream = Answers<CampaignResponse>;
+    type CampaignManyStream = Answers<CampaignManyResponse>;
+    type WatchElectionsStream = Answers<WatchElectionsResponse>;
 
-    async fn current_vote(&self, _: Request<CurrentVoteRequest>) -> Reply<CurrentVoteResponse> {
-        let state = Some(messages::state(&self.node.config, self.node.state()));
-        Ok(Response::new(CurrentVoteResponse { state }))
+    async fn current_vote(
+        &self,
+        request: Request<CurrentVoteRequest>,
+    ) -> Reply<CurrentVoteResponse> {
+        let name = self.resolve(&request, &request.get_ref().election)?;
+        let view = self.node.read(&name)?.state().await?;
+        Ok(Response::new(CurrentVoteResponse {
+            state: Some(messages::state(&self.node.config, &name, view)),
+        }))
     }
 
     async fn watch_state(
         &self,
         request: Request<WatchStateRequest>,
     ) -> Reply<Self::WatchStateStream> {
-        let keepalive = keepalive(request.get_ref())?;
-        let permit = self.watcher_slots.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!(
-                "the limit of {} watchers is reached; watch another node",
-                limits::WATCHERS
-            ))
-        })?;
-        self.watchers.inc();
-        let slot = WatcherSlot { watchers: self.watchers.clone(), _permit: permit };
-        let (config, mut watcher) = (self.node.config.clone(), self.node.watch());
+        let keepalive = keepalive(request.get_ref().keepalive)?;
+        let (name, slot) =
+            (self.resolve(&request, &request.get_ref().election)?, self.watcher_slot()?);
+        let (config, mut reader) = (self.node.config.clone(), self.node.read(&name)?);
         Ok(Response::new(Box::pin(async_stream::stream! {
             let _slot = slot;
-            let mut running = true;
-            while running {
-                yield Ok(WatchStateResponse { state: Some(messages::state(&config, watcher.state())) });
-                running = match keepalive {
-                    Some(interval) => tokio::time::timeout(interval, watcher.changed()).await.unwrap_or(true),
-                    None => watcher.changed().await,
+            let (mut changed, mut last) = (None, 0);
+            while changed != Some(false) {
+                let view = match reader.state().await {
+                    Ok(view) => view,
+                    Err(error) => return yield Err(error.into()),
                 };
+                if std::mem::replace(&mut last, view.revision) != view.revision || changed.is_none() {
+                    yield Ok(WatchStateResponse { state: Some(messages::state(&config, &name, view)) });
+                }
+                changed = within(keepalive, reader.changed()).await;
             }
             yield Err(shutting_down());
+        })))
+    }
+
+    async fn watch_elections(
+        &self,
+        request: Request<WatchElectionsRequest>,
+    ) -> Reply<Self::WatchElectionsStream> {
+        let (WatchElectionsRequest { prefix, keepalive: asked }, scope) =
+            (request.get_ref(), caller(&request).reads.clone());
+        if let (Err(problem), false) = (check_name(prefix), prefix.is_empty()) {
+            return Err(Status::invalid_argument(format!("the prefix {problem}")));
+        }
+        let (keepalive, slot) = (keepalive(*asked)?, self.watcher_slot()?);
+        let (config, mut subscription) =
+            (self.node.config.clone(), self.node.follow(prefix.as_str().into())?);
+        Ok(Response::new(Box::pin(async_stream::try_stream! {
+            let _slot = slot;
+            let (mut last, mut answered) = (None, Instant::now());
+            loop {
+                let mut page = subscription.page().await?;
+                page.leaders.retain(|(name, _)| scope.covers(name) && config.may_use(name));
+                let (has_more, is_due) = (page.has_more, keepalive.is_some_and(|interval| answered.elapsed() >= interval));
+                let is_news = page.reset || !page.leaders.is_empty() || !has_more && last != Some(page.is_complete);
+                if is_news || is_due {
+                    (last, answered) = (Some(page.is_complete), Instant::now());
+                    yield messages::elections(page);
+                }
+                let keepalive = keepalive.map(|interval| interval.saturating_sub(answered.elapsed()));
+                if has_more {
+                    tokio::task::yield_now().await;
+                } else if within(keepalive, subscription.changed()).await == Some(false) {
+                    Err(shutting_down())?;
+                }
+            }
         })))
     }
 
@@ -111,12 +193,15 @@ impl ElectionService for Service {
         &self,
         request: Request<ForceReelectionRequest>,
     ) -> Reply<ForceReelectionResponse> {
-        let caller = request.extensions().get::<Caller>().map(Caller::to_string);
-        let ForceReelectionRequest { successor, if_epoch } = request.into_inner();
+        let election =
+            caller(&request).controls.resolve(&self.node.config, &request.get_ref().election)?;
+        let caller = caller(&request).to_string();
+        let ForceReelectionRequest { successor, if_epoch, .. } = request.into_inner();
         let name = printable(successor.trim());
         let too_long = name.len() > limits::NAME;
         tracing::info!(
             caller,
+            election = (election != self.node.config.election).then_some(&*election),
             successor = if too_long { "(too long)" } else { &name },
             if_epoch,
             "ForceReelection"
@@ -138,26 +223,30 @@ impl ElectionService for Service {
             ));
         }
         let successor = if name.is_empty() { Successor::Any } else { Successor::Named(name) };
-        let after =
-            self.node.reelect(successor, (if_epoch != 0).then_some(if_epoch)).await.map_err(
-                |error| {
-                    let code = match &error {
-                        ReelectError::NoLeader(_) | ReelectError::Stopped => Code::Unavailable,
-                        ReelectError::OtherEpoch { .. } | ReelectError::ZooKeeper => {
-                            Code::FailedPrecondition
-                        }
-                        ReelectError::TimedOut(_) => Code::DeadlineExceeded,
-                        ReelectError::Declined(declined) => match declined.cause {
-                            Decline::Unknown => Code::NotFound,
-                            Decline::Ambiguous => Code::InvalidArgument,
-                            Decline::Ineligible => Code::FailedPrecondition,
-                        },
-                    };
-                    Status::new(code, error.to_string())
-                },
-            )?;
+        let after = self
+            .node
+            .reelect(&election, successor, (if_epoch != 0).then_some(if_epoch))
+            .await
+            .map_err(|error| {
+                let code = match &error {
+                    ReelectError::Unread(ReadError::Full) => Code::ResourceExhausted,
+                    ReelectError::NoLeader(_) | ReelectError::Stopped | ReelectError::Unread(_) => {
+                        Code::Unavailable
+                    }
+                    ReelectError::OtherEpoch { .. } | ReelectError::ZooKeeper => {
+                        Code::FailedPrecondition
+                    }
+                    ReelectError::TimedOut(_) => Code::DeadlineExceeded,
+                    ReelectError::Declined(declined) => match declined.cause {
+                        Decline::Unknown => Code::NotFound,
+                        Decline::Ambiguous => Code::InvalidArgument,
+                        Decline::Ineligible => Code::FailedPrecondition,
+                    },
+                };
+                Status::new(code, error.to_string())
+            })?;
         Ok(Response::new(ForceReelectionResponse {
-            state: Some(messages::state(&self.node.config, after)),
+            state: Some(messages::state(&self.node.config, &election, after)),
         }))
     }
 
@@ -165,22 +254,14 @@ impl ElectionService for Service {
         &self,
         request: Request<Streaming<CampaignRequest>>,
     ) -> Reply<Self::CampaignStream> {
-        let heartbeats = request.into_inner().map_while(|request| {
-            let CampaignRequest { sequence, stopped_epoch, enforces_drain } = request.ok()?;
-            Some(Heartbeat { sequence, stopped_epoch, enforces_drain })
-        });
-        let answers = self.node.campaign(heartbeats).map(|answer| {
-            answer.map(messages::answer).map_err(|error| {
-                let code = match error {
-                    CampaignError::NotEnabled => Code::FailedPrecondition,
-                    CampaignError::Taken => Code::AlreadyExists,
-                    CampaignError::Replaced => Code::Aborted,
-                    CampaignError::Sequence => Code::InvalidArgument,
-                };
-                Status::new(code, error.to_string())
-            })
-        });
-        Ok(Response::new(Box::pin(answers)))
+        Ok(Response::new(campaign::one(self.node.clone(), request.into_inner())))
+    }
+
+    async fn campaign_many(
+        &self,
+        request: Request<Streaming<CampaignManyRequest>>,
+    ) -> Reply<Self::CampaignManyStream> {
+        Ok(Response::new(campaign::many(&self.node, request.into_inner())))
     }
 
     async fn report_progress(
@@ -191,11 +272,20 @@ impl ElectionService for Service {
         if zxid < 0 {
             return Err(Status::invalid_argument(format!("zxid must be zero or more, not {zxid}")));
         }
-        let taken = self.node.report_progress(zxid).await;
-        taken.then(|| Response::new(ReportProgressResponse {})).ok_or_else(shutting_down)
+        let name = self.resolve(&request, &request.get_ref().election)?;
+        if !self.node.report_progress(name.clone(), zxid).await.ok_or_else(shutting_down)? {
+            return Err(Status::resource_exhausted(format!(
+                "{name}: the limit of {NODE_NAMES} elections with progress is reached; report 0 for those that are over"
+            )));
+        }
+        Ok(Response::new(ReportProgressResponse { election: name.to_string() }))
     }
 
-    async fn list_members(&self, _: Request<ListMembersRequest>) -> Reply<ListMembersResponse> {
-        Ok(self.members.answer(&self.node.roster().members))
+    async fn list_members(
+        &self,
+        request: Request<ListMembersRequest>,
+    ) -> Reply<ListMembersResponse> {
+        let name = self.resolve(&request, &request.get_ref().election)?;
+        Ok(self.members.answer(&name, &self.node.members(&name).await?))
     }
 }

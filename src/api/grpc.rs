@@ -14,8 +14,8 @@ use tonic::service::Routes;
 use tower::ServiceBuilder;
 
 use super::{
-    Metrics,
-    access::{AccessLayer, Caller, Privilege},
+    Metrics, Scope,
+    access::{AccessLayer, CAMPAIGN_MANY, Caller, Privilege},
     connection::{Activity, Allowance, Paced},
     election, health, members,
     metrics::CountLayer,
@@ -25,7 +25,7 @@ use crate::{
     listener::{Accepted, Listener},
     node::Handle,
     proto::{DESCRIPTORS, election_service_server::ElectionServiceServer},
-    tls::Tls,
+    tls::{Standing, Tls},
 };
 
 /// How long a client has to acknowledge a GOAWAY.
@@ -35,7 +35,8 @@ const FAREWELL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub enum Exposure {
     Local,
-    Public(Option<Tls>),
+    /// With what a caller without a certificate may see.
+    Public(Option<Tls>, Scope),
 }
 
 struct Server {
@@ -55,16 +56,17 @@ fn routes(node: Handle, metrics: &Metrics) -> Routes {
     let valid = "the descriptors are compiled in";
     let election =
         ElectionServiceServer::new(election::Service::new(node.clone(), metrics.watchers.clone()));
+    let many = election.clone().max_decoding_message_size(limits::MANY_REQUEST);
     let health = tonic_health::pb::health_server::HealthServer::new(health::Service(node));
-    Routes::new(election.max_decoding_message_size(limits::REQUEST))
+    let routes = Routes::new(election.max_decoding_message_size(limits::REQUEST))
         .add_service(health.max_decoding_message_size(limits::REQUEST))
         .add_service(
             reflection().build_v1().expect(valid).max_decoding_message_size(limits::REQUEST),
         )
         .add_service(
             reflection().build_v1alpha().expect(valid).max_decoding_message_size(limits::REQUEST),
-        )
-        .prepare()
+        );
+    Routes::from(routes.into_axum_router().route_service(CAMPAIGN_MANY, many)).prepare()
 }
 
 /// Serves until `stop`, then until the calls under way have ended.
@@ -75,10 +77,13 @@ pub async fn serve(
     metrics: Arc<Metrics>,
     stop: CancellationToken,
 ) {
-    let allowance = Arc::new(Allowance::new(match exposure {
-        Exposure::Local => limits::LOCAL_MEMORY,
-        Exposure::Public(_) => limits::PUBLIC_MEMORY,
-    }));
+    let allowance = Arc::new(Allowance::new(
+        node.clone(),
+        match exposure {
+            Exposure::Local => limits::LOCAL_MEMORY,
+            Exposure::Public(..) => limits::PUBLIC_MEMORY,
+        },
+    ));
     let routes = routes(node.relayed(), &metrics);
     let server = Arc::new(Server { routes, exposure, allowance, metrics, stop });
     let connections = TaskTracker::new();
@@ -95,19 +100,31 @@ async fn connection(server: &Server, Accepted { stream, from, ticket }: Accepted
     let (evicted, first_call_by) = (ticket.evicted(), Instant::now() + limits::HANDSHAKE_TIME);
     let activity = Arc::new(Activity::new(ticket, server.allowance.clone()));
     let stream = Box::new(Paced::new(stream, activity.clone()));
-    let (stream, privilege) = match &server.exposure {
-        Exposure::Local => (stream as _, Privilege::Local),
-        Exposure::Public(None) => (stream as _, Privilege::Reader),
-        Exposure::Public(Some(tls)) => {
+    let (stream, privilege, reads, controls) = match &server.exposure {
+        Exposure::Local => (stream as _, Privilege::Local, Scope::All, Scope::All),
+        Exposure::Public(None, open) => {
+            (stream as _, Privilege::Reader, open.clone(), open.clone())
+        }
+        Exposure::Public(Some(tls), open) => {
             let handshake = Box::pin(timeout_at(first_call_by, tls.accept_anyone(stream)));
-            let (stream, is_member) = evicted.run_until_cancelled(handshake).await?.ok()?.ok()?;
-            (stream, if is_member { Privilege::Member } else { Privilege::Reader })
+            match evicted.run_until_cancelled(handshake).await?.ok()?.ok()? {
+                (stream, None) => (stream, Privilege::Reader, open.clone(), open.clone()),
+                (stream, Some(Standing::Member)) => {
+                    (stream, Privilege::Member, Scope::All, Scope::All)
+                }
+                (stream, Some(Standing::Guest(service))) => (
+                    stream,
+                    Privilege::Member,
+                    open.clone().and(service.clone()),
+                    Scope::of(service),
+                ),
+            }
         }
     };
     let service = ServiceBuilder::new()
         .layer(CountLayer(server.metrics.clone()))
         .layer(AccessLayer {
-            caller: Caller { privilege, address: from },
+            caller: Arc::new(Caller { privilege, reads, controls, address: from }),
             activity: activity.clone(),
         })
         .map_response(members::fill_in)

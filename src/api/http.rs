@@ -7,30 +7,35 @@
 //! | `/state` | the state as JSON |
 //! | `/livez`, `/readyz` | probes |
 //! | `/metrics` | OpenMetrics text |
+//!
+//! The first three take `?election=NAME`.
 
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Json, Router,
-    extract::State,
+    Extension, Json, Router,
+    extract::{FromRequestParts, Query, State},
     response::{IntoResponse, Response},
     routing::get,
 };
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, StatusCode, header, request::Parts};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
+use tonic::{Code, Status};
 
-use super::{Metrics, messages};
+use super::{Metrics, Scope, messages};
 use crate::{
     limits,
     listener::{Accepted, Listener},
     node::Handle,
     proto,
+    protocol::{Name, View},
 };
 
 /// An actor that takes no step in this time is stuck.
@@ -40,6 +45,7 @@ const IDLE: Duration = Duration::from_secs(75);
 
 pub async fn serve(
     mut listener: Listener,
+    scope: Scope,
     node: Handle,
     metrics: Arc<Metrics>,
     stop: CancellationToken,
@@ -58,6 +64,7 @@ pub async fn serve(
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .layer(axum::middleware::map_response(uncached))
+        .layer(Extension(scope))
         .with_state(node);
     while let Some(Accepted { stream, ticket, .. }) =
         stop.run_until_cancelled(listener.accept()).await
@@ -83,16 +90,49 @@ fn verdict(good: bool, yes: &'static str, no: &'static str) -> impl IntoResponse
     if good { (StatusCode::OK, yes) } else { (StatusCode::SERVICE_UNAVAILABLE, no) }
 }
 
-async fn name(State(node): State<Handle>) -> Json<Value> {
-    Json(json!({ "name": node.state().leader.as_ref().map_or("", |leader| &leader.profile.name) }))
+/// The election that a request is about, and its state.
+struct Asked(Name, View);
+
+/// Other parameters are ignored, since probes add their own.
+#[derive(Deserialize)]
+struct Parameters {
+    #[serde(default)]
+    election: String,
 }
 
-async fn leader(State(node): State<Handle>) -> impl IntoResponse {
-    verdict(node.state().is_leader(), "leader\n", "not the leader\n")
+impl FromRequestParts<Handle> for Asked {
+    type Rejection = (StatusCode, String);
+
+    async fn from_request_parts(parts: &mut Parts, node: &Handle) -> Result<Self, Self::Rejection> {
+        let read = async {
+            let Query(Parameters { election }) = Query::try_from_uri(&parts.uri)
+                .map_err(|error| Status::invalid_argument(error.body_text()))?;
+            let scope = parts.extensions.get::<Scope>().expect("the router adds it");
+            let name = scope.resolve(&node.config, &election)?;
+            let view = node.read(&name)?.state().await?;
+            Ok(Self(name, view))
+        };
+        read.await.map_err(|status: Status| {
+            let code = match status.code() {
+                Code::InvalidArgument => StatusCode::BAD_REQUEST,
+                Code::PermissionDenied => StatusCode::FORBIDDEN,
+                _ => StatusCode::SERVICE_UNAVAILABLE,
+            };
+            (code, format!("{}\n", status.message()))
+        })
+    }
 }
 
-async fn state(State(node): State<Handle>) -> Json<proto::State> {
-    Json(messages::state(&node.config, node.state()))
+async fn name(Asked(_, view): Asked) -> Json<Value> {
+    Json(json!({ "name": view.leader.as_ref().map_or("", |leader| &leader.profile.name) }))
+}
+
+async fn leader(Asked(_, view): Asked) -> impl IntoResponse {
+    verdict(view.is_leader(), "leader\n", "not the leader\n")
+}
+
+async fn state(State(node): State<Handle>, Asked(name, view): Asked) -> Json<proto::State> {
+    Json(messages::state(&node.config, &name, view))
 }
 
 async fn live(State(node): State<Handle>) -> impl IntoResponse {

@@ -21,19 +21,24 @@ struct Encoded(Bytes);
 pub struct Members(Mutex<Option<(Weak<[Member]>, Encoded)>>);
 
 impl Members {
-    pub fn answer(&self, members: &Arc<[Member]>) -> tonic::Response<ListMembersResponse> {
+    pub fn answer(
+        &self,
+        election: &str,
+        members: &Arc<[Member]>,
+    ) -> tonic::Response<ListMembersResponse> {
         let mut last = self.0.lock().expect("nothing panics under this lock");
         let roster = Arc::downgrade(members);
         last.take_if(|(of, _)| !of.ptr_eq(&roster));
-        let (_, encoded) = last.get_or_insert_with(|| (roster, encode(members)));
+        let (_, encoded) = last.get_or_insert_with(|| (roster, encode(election, members)));
         let mut response = tonic::Response::new(ListMembersResponse::default());
         response.extensions_mut().insert(encoded.clone());
         response
     }
 }
 
-fn encode(members: &[Member]) -> Encoded {
-    let message = ListMembersResponse { members: members.iter().map(messages::member).collect() };
+fn encode(election: &str, members: &[Member]) -> Encoded {
+    let members = members.iter().map(messages::member).collect();
+    let message = ListMembersResponse { members, election: election.to_owned() };
     let mut bytes = vec![0];
     bytes.put_u32(message.encoded_len() as u32);
     message.encode(&mut bytes).expect("a Vec grows");

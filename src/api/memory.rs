@@ -10,6 +10,7 @@ use std::{
 
 use crate::{
     limits,
+    node::Handle,
     os::{self, Resident},
 };
 
@@ -37,18 +38,19 @@ struct Reading {
 #[derive(Debug)]
 pub struct Memory {
     pub limit: usize,
+    node: Handle,
     resident: Option<Resident>,
     last: Mutex<Reading>,
 }
 
 impl Memory {
-    pub fn new(limit: usize) -> Self {
+    pub fn new(node: Handle, limit: usize) -> Self {
         let resident = Resident::open().inspect_err(|error| {
             tracing::warn!(%error, "cannot read this process's size, so callers' memory has no limit");
         });
         let now = Instant::now();
         let last = Reading { pressure: Pressure::Low, stale_at: now, release_at: now };
-        Self { limit, resident: resident.ok(), last: Mutex::new(last) }
+        Self { limit, node, resident: resident.ok(), last: Mutex::new(last) }
     }
 
     pub fn pressure(&self) -> Pressure {
@@ -62,7 +64,9 @@ impl Memory {
             last.release_at = Instant::now() + RELEASE_REST;
         }
         last.stale_at = now + FRESH;
-        last.pressure = match resident.bytes() {
+        let census = self.node.census();
+        let for_names = (census.voted_on + census.involved) * limits::MEMORY_PER_NAME;
+        last.pressure = match resident.bytes().map(|bytes| bytes.saturating_sub(for_names)) {
             Ok(bytes) if bytes < self.limit => Pressure::Low,
             Ok(bytes) if bytes < self.limit + limits::MEMORY_SLACK => Pressure::High,
             Ok(_) => Pressure::Critical,

@@ -3,19 +3,20 @@
 use std::time::Duration;
 
 use crate::{
+    node::Page,
     proto::{self, Role},
-    protocol::{Answer, Candidacy, Config, Member, Profile, ServerState, View},
+    protocol::{Candidacy, Config, Member, Profile, ServerState, View},
 };
 
 fn node(profile: &Profile) -> proto::Node {
     proto::Node { id: profile.id, name: profile.name.clone(), address: profile.address.clone() }
 }
 
-fn duration(duration: Duration) -> Option<prost_types::Duration> {
+pub fn duration(duration: Duration) -> Option<prost_types::Duration> {
     duration.try_into().ok()
 }
 
-pub fn state(config: &Config, view: View) -> proto::State {
+pub fn state(config: &Config, election: &str, view: View) -> proto::State {
     let role = match &view.leader {
         None => Role::Looking,
         Some(leader) if leader.is_self => Role::Leading,
@@ -43,6 +44,7 @@ pub fn state(config: &Config, view: View) -> proto::State {
         }),
         reason: view.reason,
         revision: view.revision,
+        election: election.to_owned(),
     }
 }
 
@@ -58,13 +60,15 @@ pub fn member(member: &Member) -> proto::Member {
     }
 }
 
-pub fn answer(answer: Answer) -> proto::CampaignResponse {
-    proto::CampaignResponse {
-        sequence: answer.sequence,
-        epoch: answer.epoch,
-        valid_for: duration(answer.valid_for),
-        stop_requested: answer.stop_requested,
-        heartbeat_interval: duration(answer.heartbeat_interval),
-        drain_timeout: duration(answer.drain_timeout),
+pub fn elections(page: Page) -> proto::WatchElectionsResponse {
+    let leaderships = page.leaders.into_iter().map(|(name, leader)| proto::Leadership {
+        election: name.to_string(),
+        epoch: leader.as_ref().map_or(0, |leader| leader.epoch),
+        leader: leader.map(|leader| node(&leader.profile)),
+    });
+    proto::WatchElectionsResponse {
+        reset: page.reset,
+        leaderships: leaderships.collect(),
+        complete: page.is_complete,
     }
 }

@@ -79,6 +79,7 @@ impl Metrics {
     /// Reads every gauge now, from one state.
     pub(super) fn render(&self, node: &Handle) -> String {
         let (state, roster, config) = (node.state(), node.roster(), &node.config);
+        let census = node.census();
         let mut registry = Registry::with_prefix("electd");
         let guests = roster.members.iter().filter(|member| !member.voter && member.linked).count();
         for (name, help, value) in [
@@ -93,6 +94,8 @@ impl Metrics {
                 roster.linked_voters as i64,
             ),
             ("linked_guests", "Guests with a live link, this node included", guests as i64),
+            ("names_held", "Named elections that this node leads", census.held as i64),
+            ("names_voted_on", "Named elections that this voter votes in", census.voted_on as i64),
         ] {
             registry.register(name, help, ConstGauge::new(value));
         }
@@ -169,7 +172,11 @@ impl Metrics {
             "Connections closed at a listener's limit",
             self.dropped.clone(),
         );
-        registry.register("watchers", "Open WatchState streams", self.watchers.clone());
+        registry.register(
+            "watchers",
+            "Open WatchState and WatchElections streams",
+            self.watchers.clone(),
+        );
         registry.register("rpcs", "gRPC calls", self.calls.clone());
         registry.register(
             "rpc_seconds",

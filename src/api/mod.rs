@@ -1,6 +1,7 @@
 //! What applications and operators talk to: gRPC and HTTP, both from the node's published state.
 
 mod access;
+mod campaign;
 mod connection;
 mod election;
 mod grpc;
@@ -10,7 +11,9 @@ mod members;
 mod memory;
 mod messages;
 mod metrics;
+mod scope;
 
 pub use grpc::{Exposure, serve as serve_grpc};
 pub use http::serve as serve_http;
 pub use metrics::Metrics;
+pub use scope::Scope;

@@ -22,9 +22,13 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct Options {
-    /// The election whose members may use the certificate
-    #[arg(long, value_name = "NAME", env = "ELECTD_ELECTION", default_value = "default")]
-    election: String,
+    /// The election whose nodes may use the certificate [default: the ensemble's]
+    #[arg(long, value_name = "NAME", env = "ELECTD_ELECTION")]
+    election: Option<String>,
+    /// The voters' name. If it is not the election's, the certificate is a guest's, which may use
+    /// only the elections NAME and NAME/...
+    #[arg(long, value_name = "NAME", env = "ELECTD_ENSEMBLE")]
+    ensemble: Option<String>,
     /// Where to write ca.crt, ca.key, tls.crt and tls.key
     #[arg(long, value_name = "DIRECTORY", default_value = "electd-certs")]
     out: PathBuf,
@@ -41,7 +45,22 @@ fn about(path: &Path) -> impl Fn(io::Error) -> Failure {
 }
 
 pub(super) fn write(options: &Options) -> Result<ExitCode, Failure> {
-    tls::server_name(&options.election).map_err(Failure::Usage)?;
+    let ensemble = options.ensemble.as_deref().or(options.election.as_deref()).unwrap_or("default");
+    let (name, settings) =
+        match options.election.as_deref().filter(|election| *election != ensemble) {
+            Some(service) => (
+                tls::guest_name(service, ensemble),
+                format!("ensemble={ensemble} and election={service}"),
+            ),
+            None => (ensemble.to_owned(), format!("election={ensemble}")),
+        };
+    tls::server_name(ensemble).and(tls::server_name(&name)).map_err(Failure::Usage)?;
+    if name != ensemble && options.ca.is_none() {
+        return Err(Failure::Usage(
+            "a guest's certificate must come from the voters' CA; give its directory as --ca"
+                .to_owned(),
+        ));
+    }
     let lifetime = Duration::from_secs(options.days * 24 * 3600);
     let failed = |error| {
         Failure::Failed(format!(
@@ -57,7 +76,7 @@ pub(super) fn write(options: &Options) -> Result<ExitCode, Failure> {
         },
         None => issue::authority(lifetime).map_err(failed)?,
     };
-    let member = issue::member(&authority, &options.election, lifetime).map_err(failed)?;
+    let member = issue::member(&authority, &name, lifetime).map_err(failed)?;
 
     let mut files = vec![
         ("ca.crt", authority.certificate),
@@ -88,8 +107,7 @@ pub(super) fn write(options: &Options) -> Result<ExitCode, Failure> {
     writeln!(
         io::stdout(),
         "Wrote {out}. Give each node tls.crt, tls.key and ca.crt, and keep the CA's key away from them.\n\
-         Start each with election={}, and with tls_cert, tls_key and tls_ca set to those files.",
-        options.election
+         Start each with {settings}, and with tls_cert, tls_key and tls_ca set to those files."
     )?;
     Ok(ExitCode::SUCCESS)
 }

@@ -35,7 +35,7 @@ enum Command {
     /// Run a program only while this node leads
     #[cfg(target_os = "linux")]
     Run(run::Options),
-    /// Write a CA and a member's certificate
+    /// Write a CA and a member's certificate, or a certificate for one service's guests
     Certs(certs::Options),
     /// Start three nodes, and show an election, a failover and a handover
     Demo(demo::Options),
@@ -90,9 +90,12 @@ struct Target {
     /// Its private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// The name that the node's certificate must carry
-    #[arg(long, value_name = "NAME", env = "ELECTD_ELECTION", default_value = "default")]
-    election: String,
+    /// The election [default: the node's own]
+    #[arg(long, value_name = "NAME", env = "ELECTD_ELECTION")]
+    election: Option<String>,
+    /// The name that the node's certificate must carry [default: the election's]
+    #[arg(long, value_name = "NAME", env = "ELECTD_ENSEMBLE")]
+    ensemble: Option<String>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -100,12 +103,18 @@ struct Target {
 
 impl Target {
     fn client(&self) -> Result<Client, client::Error> {
-        let Some(ca) = self.tls_ca.clone() else { return Client::new(&self.endpoint) };
-        let identity = self.tls_cert.clone().zip(self.tls_key.clone());
-        Client::with_tls(
-            &self.endpoint,
-            TlsOptions { election: self.election.clone(), ca, identity },
-        )
+        let ensemble = self.ensemble.as_deref().or(self.election.as_deref()).unwrap_or("default");
+        let client = match self.tls_ca.clone() {
+            Some(ca) => {
+                let identity = self.tls_cert.clone().zip(self.tls_key.clone());
+                Client::with_tls(
+                    &self.endpoint,
+                    TlsOptions { election: ensemble.to_owned(), ca, identity },
+                )
+            }
+            None => Client::new(&self.endpoint),
+        }?;
+        self.election.as_ref().map_or(Ok(client.clone()), |name| client.election(name))
     }
 }
 

@@ -1,21 +1,23 @@
-//! `electd status`, `watch` and `reelect`.
+//! `electd status`, `watch`, `list` and `reelect`.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     pin::pin,
     process::ExitCode,
-    time::{Instant, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use clap::Subcommand;
 use serde_json::{Value, json};
 use tokio_stream::StreamExt;
+use tonic::Code;
 
 use super::{Failure, NO_LEADER, Target};
 use crate::{
-    client::Update,
+    client::{self, Listing, Update},
     daemon::termination,
-    proto::{Member, Node, State},
+    proto::{Leadership, Member, Node, State},
     text::{is_unprintable, printable},
 };
 
@@ -25,6 +27,17 @@ pub enum Query {
     Status(Target),
     /// Print each change, and reconnect when needed
     Watch(Target),
+    /// Show the elections that have a leader
+    List {
+        /// Only those whose names begin so
+        #[arg(default_value = "", hide_default_value = true)]
+        prefix: String,
+        /// Go on to print each change, and reconnect when needed
+        #[arg(long)]
+        watch: bool,
+        #[command(flatten)]
+        target: Target,
+    },
     /// End the present leadership, and wait for the next
     Reelect {
         /// The name or id of the node that should lead next
@@ -73,11 +86,33 @@ impl Query {
                             format!("unknown: {why}"),
                         ),
                     };
-                    print(
-                        &target,
-                        json,
-                        format!("{} {text}", humantime::format_rfc3339_millis(SystemTime::now())),
-                    )?;
+                    print(&target, json, stamped(&text))?;
+                }
+            }
+            Self::List { prefix, watch: false, target } => list(&target, &prefix).await?,
+            Self::List { prefix, watch: true, target } => {
+                let (mut listings, mut ended) =
+                    (target.client()?.watch_elections(&prefix), pin!(termination()?));
+                while let Some(listing) =
+                    tokio::select! { listing = listings.next() => listing, () = &mut ended => None }
+                {
+                    let (json, text) = match listing {
+                        Listing::Changed(change) => {
+                            (json!({ "leadership": change }), describe(&change))
+                        }
+                        Listing::Complete => (json!({ "complete": true }), "up to date".to_owned()),
+                        Listing::Reset => (json!({ "reset": true }), "starting over".to_owned()),
+                        Listing::Unknown(
+                            why @ client::Error::Refused {
+                                code: Code::InvalidArgument | Code::Unimplemented,
+                                ..
+                            },
+                        ) => return Err(why.into()),
+                        Listing::Unknown(why) => {
+                            (json!({ "error": why.to_string() }), format!("unknown: {why}"))
+                        }
+                    };
+                    print(&target, json, stamped(&text))?;
                 }
             }
             Self::Reelect { to, if_epoch, target } => {
@@ -89,6 +124,44 @@ impl Query {
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn list(target: &Target, prefix: &str) -> Result<(), Failure> {
+    let (mut listings, mut all) = (target.client()?.watch_elections(prefix), BTreeMap::new());
+    loop {
+        match tokio::time::timeout(Duration::from_secs(3), listings.next()).await.ok().flatten() {
+            Some(Listing::Changed(change)) => drop(all.insert(change.election.clone(), change)),
+            Some(Listing::Reset) => all.clear(),
+            Some(Listing::Complete) => break,
+            Some(Listing::Unknown(why)) => return Err(why.into()),
+            None => {
+                return Err(Failure::NoLeader(
+                    "this node does not hear a majority of the voters; `electd status` shows why"
+                        .to_owned(),
+                ));
+            }
+        }
+    }
+    all.retain(|_, leadership| leadership.leader.is_some());
+    let rows = all.values().map(|Leadership { election, leader, epoch }| {
+        let Node { name, address, .. } = leader.clone().unwrap_or_default();
+        [printable(election), printable(&name), epoch.to_string(), printable(&address)]
+    });
+    let text = columns(["ELECTION", "LEADER", "EPOCH", "ADDRESS"], rows);
+    Ok(print(target, json!({ "leaderships": all.values().collect::<Vec<_>>() }), text)?)
+}
+
+fn stamped(text: &str) -> String {
+    format!("{} {text}", humantime::format_rfc3339_millis(SystemTime::now()))
+}
+
+fn describe(Leadership { election, leader, epoch }: &Leadership) -> String {
+    printable(&match leader {
+        Some(leader) => {
+            format!("{election}: {} (id {}) leads epoch {epoch}", leader.name, leader.id)
+        }
+        None => format!("{election}: no leader"),
+    })
 }
 
 fn headline(state: &State) -> String {
@@ -132,10 +205,13 @@ pub fn table(state: &State, members: &[Member]) -> String {
             printable(&member.reason),
         ]
     };
-    let heading = ["ID", "NAME", "KIND", "ROLE", "EPOCH", "ZXID", "LINK", "ROUND TRIP", "NOTE"]
-        .map(str::to_owned);
-    let rows: Vec<_> = [heading].into_iter().chain(members.iter().map(row)).collect();
-    let widths: [usize; 9] = std::array::from_fn(|column| {
+    let heading = ["ID", "NAME", "KIND", "ROLE", "EPOCH", "ZXID", "LINK", "ROUND TRIP", "NOTE"];
+    columns(heading, members.iter().map(row))
+}
+
+fn columns<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
     let lines = rows.iter().map(|row| {

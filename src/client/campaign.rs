@@ -1,23 +1,23 @@
 //! The application's side of `Campaign`: heartbeats out, grants in, and `stopped_epoch` when done.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::JoinHandle,
 };
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::{Code, Streaming};
+use tonic::Streaming;
 
-use super::{Client, Error, Guard, PATIENCE, StopCause, guard::Term};
+use super::{
+    Client, Error, Guard, PATIENCE, StopCause,
+    guard::Term,
+    heartbeats::{Heartbeats, RETRY},
+};
 use crate::{
     clock,
-    proto::{CampaignRequest, CampaignResponse, duration},
+    proto::{CampaignRequest, CampaignResponse},
 };
-
-const RETRY: Duration = Duration::from_millis(100);
-/// The most that a node allows. One that does not say its setting ends the drain by itself.
-const LONGEST_DRAIN: Duration = Duration::from_secs(24 * 3600);
 
 type Waiter = oneshot::Sender<Result<Guard, Error>>;
 
@@ -30,7 +30,8 @@ pub struct Campaign {
 }
 
 impl Client {
-    /// Starts to campaign. The node must have `candidate = campaign`, and run on this machine.
+    /// Starts to campaign. The node must run on this machine, and for its own election have
+    /// `candidate = campaign`.
     ///
     /// ```no_run
     /// # async fn write_batch(_: i64) {}
@@ -71,7 +72,7 @@ impl Client {
 }
 
 impl Campaign {
-    /// Waits until this application holds an epoch. Fails only if the node never takes campaigns.
+    /// Waits until this application holds an epoch. Fails only if the node refuses the campaign.
     pub async fn won(&mut self) -> Result<Guard, Error> {
         loop {
             let (waiter, outcome) = oneshot::channel();
@@ -105,32 +106,19 @@ struct Campaigner {
     spent: i64,
 }
 
-/// One call's heartbeats.
-struct Heartbeats {
+struct Call {
     requests: mpsc::UnboundedSender<CampaignRequest>,
-    enforces_drain: bool,
-    sequence: u64,
-    /// When each heartbeat that may yet be answered was sent, up to `sequence`.
-    sent: VecDeque<Duration>,
-    interval: Duration,
+    /// What every request says.
+    request: CampaignRequest,
+    heartbeats: Heartbeats,
 }
 
-impl Heartbeats {
+impl Call {
     fn send(&mut self, stopped_epoch: i64) {
-        self.sequence += 1;
-        self.sent.push_back(clock::uptime());
-        let Self { sequence, enforces_drain, .. } = *self;
-        self.requests.send(CampaignRequest { sequence, stopped_epoch, enforces_drain }).ok();
-    }
-
-    fn next_due(&self) -> Duration {
-        self.sent.back().map_or(Duration::ZERO, |last| *last + self.interval)
-    }
-
-    fn sent_at(&mut self, sequence: u64) -> Option<Duration> {
-        let later = usize::try_from(self.sequence.checked_sub(sequence)?).ok()?;
-        self.sent.drain(..self.sent.len().checked_sub(later + 1)?);
-        self.sent.front().copied()
+        let sequence = self.heartbeats.next();
+        self.requests
+            .send(CampaignRequest { sequence, stopped_epoch, ..self.request.clone() })
+            .ok();
     }
 }
 
@@ -153,13 +141,7 @@ impl Campaigner {
             }
             match outcome {
                 Ok(()) => return,
-                Err(
-                    error @ Error::Refused {
-                        code:
-                            Code::FailedPrecondition | Code::PermissionDenied | Code::Unimplemented,
-                        ..
-                    },
-                ) => {
+                Err(error) if error.is_final() => {
                     self.waiter.take().map(|waiter| waiter.send(Err(error)));
                 }
                 Err(error) if !std::mem::replace(&mut warned, true) => {
@@ -191,58 +173,52 @@ impl Campaigner {
         warned: &mut bool,
     ) -> Result<(), Error> {
         let (requests, outgoing) = mpsc::unbounded_channel();
-        let mut heartbeats = Heartbeats {
-            requests,
+        let request = CampaignRequest {
             enforces_drain: self.enforces_drain,
-            sequence: 0,
-            sent: VecDeque::new(),
-            interval: RETRY,
+            election: self.client.election.to_string(),
+            ..Default::default()
         };
+        let mut call = Call { requests, request, heartbeats: Heartbeats::default() };
         let client = self.client.clone();
         let mut raw = client.raw();
         let opened = client.within(PATIENCE, raw.campaign(UnboundedReceiverStream::new(outgoing)));
         let mut answers: Streaming<CampaignResponse> = opened.await?.into_inner();
-        heartbeats.send(self.spent);
+        call.send(self.spent);
         loop {
             let (holding, awaited) = (self.held.is_some(), self.is_awaited());
             tokio::select! {
                 biased;
-                () = self.work_ended(), if holding => heartbeats.send(self.spent),
+                () = self.work_ended(), if holding => call.send(self.spent),
                 waiter = waiters.recv(), if !holding => match waiter {
                     Some(waiter) => self.waiter = Some(waiter),
                     None => break,
                 },
-                () = clock::sleep_until(heartbeats.next_due()), if holding || awaited => heartbeats.send(self.spent),
+                () = clock::sleep_until(call.heartbeats.next_due()), if holding || awaited => call.send(self.spent),
                 answer = answers.message() => {
                     let answer = answer.map_err(|status| client.error(status))?;
                     let answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
+                    client.check_repeated(&answer.election)?;
                     *warned = false;
-                    self.answered(answer, &mut heartbeats);
+                    self.answered(answer, &mut call);
                 }
             }
         }
         if self.offered != self.spent {
-            heartbeats.send(self.offered);
+            call.send(self.offered);
         }
         // The node has read all that was sent once it ends the call in turn.
-        drop(heartbeats);
+        drop(call);
         while let Ok(Some(_)) = answers.message().await {}
         Ok(())
     }
 
-    fn answered(&mut self, answer: CampaignResponse, heartbeats: &mut Heartbeats) {
-        heartbeats.interval = duration(answer.heartbeat_interval).unwrap_or(RETRY);
-        let Some(sent) = heartbeats.sent_at(answer.sequence) else { return };
-        let ends = sent.saturating_add(duration(answer.valid_for).unwrap_or_default());
-        let granted = Term {
-            ends,
-            margin: heartbeats.interval,
-            drain_timeout: duration(answer.drain_timeout)
-                .unwrap_or(LONGEST_DRAIN)
-                .min(LONGEST_DRAIN),
-            drain_ends: Duration::MAX,
-            stop: None,
-        };
+    fn answered(&mut self, answer: CampaignResponse, call: &mut Call) {
+        let granted = call.heartbeats.answered(
+            answer.sequence,
+            answer.valid_for,
+            answer.heartbeat_interval,
+            answer.drain_timeout,
+        );
         self.offered = if answer.epoch == 0 { self.offered } else { answer.epoch };
         match &self.held {
             Some((epoch, term)) => term.send_modify(|term| {
@@ -251,23 +227,25 @@ impl Campaigner {
                 } else if answer.stop_requested {
                     term.request_stop(StopCause::Handover);
                 }
-                // A guard that anyone may have seen invalid never becomes valid again.
-                if answer.epoch == *epoch && clock::uptime() < term.deadline() {
-                    term.ends = term.ends.max(ends);
-                    // Grants shrink when a voter with a shorter lease joins.
-                    term.margin = term.margin.min(granted.margin);
+                if answer.epoch == *epoch {
+                    term.extend(&granted);
                 }
             }),
             None if answer.epoch == 0 || answer.epoch == self.spent => {}
             None if answer.stop_requested => {
                 self.spent = answer.epoch;
-                heartbeats.send(self.spent);
+                call.send(self.spent);
             }
             // Too short to start on; the next heartbeat's will be longer.
             None if clock::uptime() >= granted.warning() => {}
             None => {
                 let (sender, term) = watch::channel(granted);
-                let guard = Ok(Guard { epoch: answer.epoch, term });
+                let guard = Ok(Guard {
+                    election: answer.election.into(),
+                    epoch: answer.epoch,
+                    term,
+                    many: None,
+                });
                 if self.waiter.take().is_some_and(|waiter| waiter.send(guard).is_ok()) {
                     self.held = Some((answer.epoch, sender));
                 }

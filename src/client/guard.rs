@@ -1,10 +1,11 @@
 //! The application's hold on one epoch, kept by its own timer.
 
-use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
+use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 
+use super::many::Order;
 use crate::clock;
 
 /// Why the work should wind up.
@@ -41,6 +42,15 @@ impl Term {
         if self.stop.is_some() { Duration::ZERO } else { self.ends.saturating_sub(self.margin * 3) }
     }
 
+    /// A guard that anyone may have seen invalid never becomes valid again.
+    pub fn extend(&mut self, granted: &Self) {
+        if clock::uptime() < self.deadline() {
+            self.ends = self.ends.max(granted.ends);
+            // Grants shrink when a voter with a shorter lease joins.
+            self.margin = self.margin.min(granted.margin);
+        }
+    }
+
     pub fn request_stop(&mut self, cause: StopCause) {
         self.stop.get_or_insert(cause);
         if cause == StopCause::Handover {
@@ -53,11 +63,41 @@ impl Term {
 /// and the next application starts within milliseconds.
 #[derive(Debug)]
 pub struct Guard {
+    pub(super) election: Arc<str>,
     pub(super) epoch: i64,
     pub(super) term: watch::Receiver<Term>,
+    /// Where one heartbeat extends many guards, the term that they share. Their own then only limits it.
+    pub(super) many: Option<(watch::Receiver<Term>, mpsc::UnboundedSender<Order>)>,
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if let Some((_, orders)) = &self.many {
+            orders.send(Order::Stopped(self.election.clone(), self.epoch)).ok();
+        }
+    }
 }
 
 impl Guard {
+    /// Its term, and the time. The clock is read under the locks under which grants are extended.
+    fn now(&self) -> (Term, Duration) {
+        let (shared, own) =
+            (self.many.as_ref().map(|(shared, _)| shared.borrow()), self.term.borrow());
+        let term = shared.as_deref().map_or(*own, |shared| Term {
+            ends: own.ends.min(shared.ends),
+            // A later margin must not move the deadline of a guard that is extended no more.
+            margin: if own.ends == Duration::MAX { shared.margin } else { own.margin },
+            stop: own.stop.or(shared.stop),
+            ..*own
+        });
+        (term, clock::uptime())
+    }
+
+    /// The election's name.
+    pub fn election(&self) -> &str {
+        &self.election
+    }
+
     /// The fencing token. Send it with every write, to a store that rejects lower ones.
     pub fn epoch(&self) -> i64 {
         self.epoch
@@ -65,9 +105,8 @@ impl Guard {
 
     /// Whether work may go on at this instant. Once false, it stays so.
     pub fn is_valid(&self) -> bool {
-        // The clock is read under the lock under which grants are extended.
-        let term = self.term.borrow();
-        clock::uptime() < term.deadline()
+        let (term, now) = self.now();
+        now < term.deadline()
     }
 
     /// Resolves when the work should wind up: a handover is waiting, or grants have stopped coming.
@@ -77,7 +116,7 @@ impl Guard {
 
     /// Why [`Self::stop_requested`] has resolved.
     pub fn stop_cause(&self) -> StopCause {
-        self.term.borrow().stop.unwrap_or(StopCause::NoGrants)
+        self.now().0.stop.unwrap_or(StopCause::NoGrants)
     }
 
     /// How long the work may take to wind up for a handover.
@@ -114,18 +153,19 @@ impl Guard {
     }
 
     async fn reach(&self, instant: fn(&Term) -> Duration) {
-        let mut terms = self.term.clone();
+        let mut own = self.term.clone();
+        let mut shared = self.many.as_ref().map_or(&self.term, |(shared, _)| shared).clone();
         loop {
-            let at = {
-                let term = terms.borrow_and_update();
-                if clock::uptime() >= instant(&term) {
-                    return;
-                }
-                instant(&term)
-            };
+            own.mark_unchanged();
+            shared.mark_unchanged();
+            let (term, now) = self.now();
+            if now >= instant(&term) {
+                return;
+            }
             tokio::select! {
-                () = clock::sleep_until(at) => {}
-                Ok(()) = terms.changed() => {}
+                () = clock::sleep_until(instant(&term)) => {}
+                Ok(()) = own.changed() => {}
+                Ok(()) = shared.changed() => {}
             }
         }
     }

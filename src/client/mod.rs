@@ -1,7 +1,9 @@
 //! A client for electd's gRPC API.
 //!
 //! To do work that must never run twice, use [`Client::campaign`]. To know who leads, use
-//! [`Client::state`] or [`Client::watch`].
+//! [`Client::state`] or [`Client::watch`]. Those are about the node's own election, unless
+//! [`Client::election`] names another. For very many, use [`Client::campaign_many`] and
+//! [`Client::watch_elections`].
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), electd::client::Error> {
@@ -13,6 +15,8 @@
 
 mod campaign;
 mod guard;
+mod heartbeats;
+mod many;
 mod watch;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
@@ -26,7 +30,8 @@ use tonic::{
 
 pub use campaign::Campaign;
 pub use guard::{Guard, StopCause};
-pub use watch::Update;
+pub use many::Campaigns;
+pub use watch::{Listing, Update};
 
 use crate::{
     proto::{
@@ -64,10 +69,30 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Whether a campaign would only be refused again.
+    fn is_final(&self) -> bool {
+        use Code::{
+            FailedPrecondition, InvalidArgument, PermissionDenied, ResourceExhausted, Unimplemented,
+        };
+        matches!(
+            self,
+            Self::Refused {
+                code: FailedPrecondition
+                    | InvalidArgument
+                    | PermissionDenied
+                    | ResourceExhausted
+                    | Unimplemented,
+                ..
+            }
+        )
+    }
+}
+
 /// How to reach a `grpc_public` listener that has `grpc_public_tls`.
 #[derive(Clone, Debug)]
 pub struct TlsOptions {
-    /// The election's name, which the node's certificate must carry.
+    /// The ensemble's name, which the node's certificate must carry.
     pub election: String,
     /// The CAs to trust.
     pub ca: PathBuf,
@@ -81,6 +106,8 @@ pub struct Client {
     endpoint: Arc<str>,
     route: Arc<(Endpoint, Option<TlsOptions>)>,
     channel: Channel,
+    /// Empty for the node's own.
+    election: Arc<str>,
 }
 
 async fn connect(endpoint: &str, tls: Option<TlsOptions>) -> io::Result<TokioIo<Stream>> {
@@ -155,7 +182,40 @@ impl Client {
     }
 
     fn on_new_connection(&self) -> Self {
-        Self::connect_lazily(self.endpoint.clone(), self.route.clone())
+        Self {
+            election: self.election.clone(),
+            ..Self::connect_lazily(self.endpoint.clone(), self.route.clone())
+        }
+    }
+
+    /// A client on the same connection, whose calls are about the election `name`.
+    pub fn election(&self, name: &str) -> Result<Self, Error> {
+        text::check_name(name)
+            .map_err(|problem| Error::Setup(format!("the election's name {problem}")))?;
+        Ok(Self { election: name.into(), ..self.clone() })
+    }
+
+    /// A node that is too old to know the field answers for its own election. Only its certificate
+    /// can show that to be the one that was meant.
+    fn check_repeated(&self, answered: &str) -> Result<(), Error> {
+        let is_certified = self.route.1.as_ref().is_some_and(|tls| *tls.election == *self.election);
+        if self.election.is_empty() || *self.election == *answered || is_certified {
+            return Ok(());
+        }
+        let message = format!(
+            "this node is too old to be asked about \"{}\" by name; upgrade it, or name no election to mean its own",
+            self.election
+        );
+        Err(Error::Refused { code: Code::Unimplemented, message })
+    }
+
+    /// The same, before a call that would change the wrong election.
+    async fn check_node(&self) -> Result<(), Error> {
+        if self.election.is_empty() {
+            return Ok(());
+        }
+        let own = Self { election: Arc::default(), ..self.clone() }.state().await?.election;
+        if own.is_empty() { self.check_repeated("") } else { Ok(()) }
     }
 
     fn connect_lazily(endpoint: Arc<str>, route: Arc<(Endpoint, Option<TlsOptions>)>) -> Self {
@@ -164,7 +224,12 @@ impl Client {
             let (target, tls) = (target.clone(), tls.clone());
             async move { connect(&target, tls).await }
         });
-        Self { channel: route.0.connect_with_connector_lazy(connector), endpoint, route }
+        Self {
+            channel: route.0.connect_with_connector_lazy(connector),
+            endpoint,
+            route,
+            election: Arc::default(),
+        }
     }
 
     /// The generated client, on this connection.
@@ -204,24 +269,35 @@ impl Client {
 
     /// The node's view, true at the moment of its answer.
     pub async fn state(&self) -> Result<State, Error> {
-        let answer = self.within(PATIENCE, self.raw().current_vote(CurrentVoteRequest {})).await?;
-        Ok(answer.into_inner().state.unwrap_or_default())
-    }
-
-    /// Every voter and guest that the node knows.
-    pub async fn members(&self) -> Result<Vec<Member>, Error> {
-        Ok(self
-            .within(PATIENCE, self.raw().list_members(ListMembersRequest {}))
+        let request = CurrentVoteRequest { election: self.election.to_string() };
+        let state = self
+            .within(PATIENCE, self.raw().current_vote(request))
             .await?
             .into_inner()
-            .members)
+            .state
+            .unwrap_or_default();
+        self.check_repeated(&state.election).map(|()| state)
+    }
+
+    /// Every voter and guest that the node knows; for a named election, the voters and its bidders.
+    pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        let request = ListMembersRequest { election: self.election.to_string() };
+        let answer = self.within(PATIENCE, self.raw().list_members(request)).await?.into_inner();
+        self.check_repeated(&answer.election).map(|()| answer.members)
     }
 
     /// Tells how up to date the application is. The next election prefers the furthest.
     pub async fn report_progress(&self, zxid: i64) -> Result<(), Error> {
-        self.within(PATIENCE, self.raw().report_progress(ReportProgressRequest { zxid }))
-            .await
-            .map(drop)
+        self.check_node().await?;
+        self.within(
+            PATIENCE,
+            self.raw().report_progress(ReportProgressRequest {
+                zxid,
+                election: self.election.to_string(),
+            }),
+        )
+        .await
+        .map(drop)
     }
 
     /// Ends the present leadership, and returns the state once there is a new one. With `if_epoch`
@@ -239,7 +315,12 @@ impl Client {
             return Err(Error::Setup("0 is not an epoch, so nothing was changed".to_owned()));
         }
         let successor = successor.unwrap_or_default().to_owned();
-        let request = ForceReelectionRequest { successor, if_epoch: if_epoch.unwrap_or(0) };
+        self.check_node().await?;
+        let request = ForceReelectionRequest {
+            successor,
+            if_epoch: if_epoch.unwrap_or(0),
+            election: self.election.to_string(),
+        };
         let answer =
             self.raw().force_reelection(request).await.map_err(|status| self.error(status))?;
         Ok(answer.into_inner().state.unwrap_or_default())

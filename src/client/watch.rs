@@ -1,11 +1,12 @@
-//! A watch that reconnects, and says so when it no longer knows.
+//! Watches that reconnect, and say so when they no longer know.
 
 use std::time::Duration;
 
-use tokio_stream::Stream;
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Response, Status, Streaming};
 
 use super::{Client, Error, PATIENCE};
-use crate::proto::{State, WatchStateRequest};
+use crate::proto::{Leadership, State, WatchElectionsRequest, WatchStateRequest};
 
 const KEEPALIVE: Duration = Duration::from_millis(250);
 /// Four keep-alives missed.
@@ -18,6 +19,19 @@ pub enum Update {
     /// The node's state has changed, or is known again.
     State(Box<State>),
     /// The node is gone or silent, so its last state must not be relied on.
+    Unknown(Error),
+}
+
+/// What a watch of many elections reports.
+#[derive(Clone, Debug)]
+pub enum Listing {
+    /// Forget all earlier leaderships. Those that still hold will follow.
+    Reset,
+    /// An election has this leader, or no longer has one.
+    Changed(Leadership),
+    /// The leaderships so far are all that the voters know.
+    Complete,
+    /// The node is gone or silent. A [`Self::Reset`] follows when it is back.
     Unknown(Error),
 }
 
@@ -38,29 +52,88 @@ impl Client {
     /// # Ok(()) }
     /// ```
     pub fn watch(&self) -> impl Stream<Item = Update> + Send + Unpin + use<> {
+        let request = WatchStateRequest {
+            keepalive: KEEPALIVE.try_into().ok(),
+            election: self.election.to_string(),
+        };
+        let (client, mut last) = (self.clone(), None);
+        let answers = self.reconnecting(move |client| {
+            let request = request.clone();
+            async move { client.raw().watch_state(request).await }
+        });
+        answers.filter_map(move |answer| {
+            let state = answer.map(|answer| answer.state.unwrap_or_default());
+            let state =
+                state.and_then(|state| client.check_repeated(&state.election).map(|()| state));
+            let seen = Some(state.as_ref().ok().cloned());
+            (std::mem::replace(&mut last, seen) != last)
+                .then(|| state.map_or_else(Update::Unknown, |state| Update::State(Box::new(state))))
+        })
+    }
+
+    /// The leader of each election whose name begins with `prefix`, then each change, for ever.
+    pub fn watch_elections(
+        &self,
+        prefix: &str,
+    ) -> impl Stream<Item = Listing> + Send + Unpin + use<> {
+        let request = WatchElectionsRequest {
+            prefix: prefix.to_owned(),
+            keepalive: KEEPALIVE.try_into().ok(),
+        };
+        let answers = self.reconnecting(move |client| {
+            let request = request.clone();
+            async move { client.raw().watch_elections(request).await }
+        });
+        Box::pin(async_stream::stream! {
+            let (mut is_lost, mut is_complete) = (false, false);
+            for await answer in answers {
+                match answer {
+                    Ok(answer) => {
+                        if std::mem::take(&mut is_lost) || answer.reset {
+                            is_complete = false;
+                            yield Listing::Reset;
+                        }
+                        for leadership in answer.leaderships {
+                            yield Listing::Changed(leadership);
+                        }
+                        if answer.complete && !std::mem::replace(&mut is_complete, true) {
+                            yield Listing::Complete;
+                        }
+                    }
+                    Err(error) if !std::mem::replace(&mut is_lost, true) => yield Listing::Unknown(error),
+                    Err(_) => {}
+                }
+            }
+        })
+    }
+
+    /// The answers of one call after another, and between them why each ended.
+    fn reconnecting<T, F, O>(
+        &self,
+        open: O,
+    ) -> impl Stream<Item = Result<T, Error>> + Send + Unpin + use<T, F, O>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<Response<Streaming<T>>, Status>> + Send,
+        O: Fn(Self) -> F + Send + 'static,
+    {
         let client = self.clone();
         Box::pin(async_stream::stream! {
-            let request = WatchStateRequest { keepalive: KEEPALIVE.try_into().ok() };
-            let mut told_unknown = false;
             loop {
-                let mut last = None;
-                let error = match client.within(PATIENCE, client.raw().watch_state(request)).await {
+                let opening = open(client.clone());
+                // The first answer may wait for the voters.
+                let (opened, mut patience) = (client.within(PATIENCE, opening).await, PATIENCE);
+                let error = match opened {
                     Err(error) => error,
                     Ok(mut response) => loop {
-                        match client.within(SILENCE, response.get_mut().message()).await {
-                            Ok(Some(message)) if message.state == last => {}
-                            Ok(Some(message)) => {
-                                (last, told_unknown) = (message.state, false);
-                                yield Update::State(Box::new(last.clone().unwrap_or_default()));
-                            }
+                        match client.within(std::mem::replace(&mut patience, SILENCE), response.get_mut().message()).await {
+                            Ok(Some(message)) => yield Ok(message),
                             Ok(None) => break client.unreachable("the stream ended".to_owned()),
                             Err(error) => break error,
                         }
                     },
                 };
-                if !std::mem::replace(&mut told_unknown, true) {
-                    yield Update::Unknown(error);
-                }
+                yield Err(error);
                 tokio::time::sleep(RETRY).await;
             }
         })

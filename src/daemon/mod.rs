@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{self, Exposure, Metrics},
+    api::{self, Exposure, Metrics, Scope},
     kubernetes::Labeller,
     limits::Budget,
     listener::{Address, Bound, Listener},
@@ -85,6 +85,18 @@ pub fn all_mistakes(Invalid { mut mistakes, listeners }: Invalid) -> Mistakes {
     mistakes
 }
 
+/// Whether a certificate that is limited to `service` fits the settings.
+fn check_guest(settings: &Settings, service: &str) -> Result<(), String> {
+    let Settings { election, ensemble, .. } = settings;
+    if settings.data_dir.is_some() {
+        Err(format!("is a guest's of {service}, and a voter's must carry {ensemble}"))
+    } else if election == ensemble || !protocol::covers(service, election) {
+        Err(format!("covers only the elections {service} and {service}/..., not {election}"))
+    } else {
+        Ok(())
+    }
+}
+
 impl Daemon {
     /// Takes the ports, files and locks. Reports all that cannot be had, not just the first.
     pub fn prepare(settings: Settings) -> Result<Self, Mistakes> {
@@ -104,13 +116,19 @@ impl Daemon {
         let tls = settings
             .tls
             .clone()
-            .and_then(|files| mistakes.check("TLS", Tls::start(files, &settings.election)));
+            .and_then(|files| mistakes.check("TLS", Tls::start(files, &settings.ensemble)));
+        mistakes.check(
+            "tls_cert",
+            tls.as_ref()
+                .and_then(Tls::service)
+                .map_or(Ok(()), |service| check_guest(&settings, &service)),
+        );
         let labeller = (settings.leader_label.clone()).and_then(|label| {
             mistakes.check("leader_label", Labeller::in_cluster(label, &settings.me.name))
         });
         let store = settings.data_dir.as_ref().and_then(|directory| {
             let voters = settings.voters.iter().map(|voter| voter.profile.id).collect();
-            let owner = Owner { election: settings.election.clone(), voters, id: settings.me.id };
+            let owner = Owner { ensemble: settings.ensemble.clone(), voters, id: settings.me.id };
             mistakes.check("data_dir", Store::open(directory, owner))
         });
         match (grpc, budget) {
@@ -124,7 +142,9 @@ impl Daemon {
     fn election_config(&self) -> io::Result<protocol::Config> {
         let settings = &self.settings;
         Ok(protocol::Config {
-            election: settings.election.clone(),
+            ensemble: settings.ensemble.as_str().into(),
+            election: settings.election.as_str().into(),
+            service: self.tls.as_ref().and_then(Tls::service),
             me: Arc::new(settings.me.clone()),
             incarnation: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
             voters: settings.voters.iter().map(|voter| Arc::new(voter.profile.clone())).collect(),
@@ -171,6 +191,7 @@ impl Daemon {
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
             election = settings.election,
+            ensemble = (settings.ensemble != settings.election).then_some(&settings.ensemble),
             id = settings.me.id,
             name = settings.me.name,
             kind = if self.peer.is_some() { "voter" } else { "guest" },
@@ -207,10 +228,16 @@ impl Daemon {
             tokio::join!(actor.run(), peer::serve(peer_config, listener.transpose()?, peer_port));
             Ok(())
         })?;
-        let exposure = Exposure::Public(self.tls.filter(|_| self.settings.grpc_public_tls));
-        let public =
-            Public { node: node.clone(), metrics: metrics.clone(), budget, stop: stop.clone() };
-        let public = on_thread("public", public.serve(self.grpc_public, exposure, self.http))?;
+        let has_tls = self.tls.is_some();
+        let tls = self.tls.filter(|_| self.settings.grpc_public_tls);
+        let public = Public {
+            node: node.clone(),
+            metrics: metrics.clone(),
+            budget,
+            has_tls,
+            stop: stop.clone(),
+        };
+        let public = on_thread("public", public.serve(self.grpc_public, tls, self.http))?;
 
         let listener = api_listener(self.grpc, budget.grpc, metrics.dropped("grpc"))?;
         let local = tokio::spawn(api::serve_grpc(
@@ -262,6 +289,7 @@ struct Public {
     node: Handle,
     metrics: Arc<Metrics>,
     budget: Budget,
+    has_tls: bool,
     stop: CancellationToken,
 }
 
@@ -269,15 +297,31 @@ impl Public {
     async fn serve(
         self,
         grpc: Option<Bound>,
-        exposure: Exposure,
+        tls: Option<Tls>,
         http: Option<Bound>,
     ) -> io::Result<()> {
-        let Self { node, metrics, budget, stop } = self;
+        let Self { node, metrics, budget, has_tls, stop } = self;
+        // Where certificates keep services apart, going without one must not show more.
+        let scope = |bound: &Bound| {
+            if has_tls && !bound.address.is_local() {
+                Scope::of(node.config.election.clone())
+            } else {
+                Scope::All
+            }
+        };
         if let Some(bound) = http {
+            let scope = scope(&bound);
             let listener = api_listener(bound, budget.http, metrics.dropped("http"))?;
-            tokio::spawn(api::serve_http(listener, node.clone(), metrics.clone(), stop.clone()));
+            tokio::spawn(api::serve_http(
+                listener,
+                scope,
+                node.clone(),
+                metrics.clone(),
+                stop.clone(),
+            ));
         }
         if let Some(bound) = grpc {
+            let exposure = Exposure::Public(tls, scope(&bound));
             let listener = api_listener(bound, budget.grpc_public, metrics.dropped("grpc_public"))?;
             api::serve_grpc(listener, exposure, node, metrics, stop.clone()).await;
         }

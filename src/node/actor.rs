@@ -10,24 +10,25 @@ use std::{
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::{
-    DialRequest, Handle, Outbox, PeerEvent, PeerPort, StoreJob, StorePort, now, report::Reporter,
-    roster::RosterPublisher, time,
+    DialRequest, Handle, Outbox, PeerEvent, PeerPort, StoreJob, StorePort, board::Board,
+    campaign::Answers, now, report::Reporter, roster::RosterPublisher, time,
 };
 use crate::protocol::{
-    Answer, CampaignError, Config, Connection, Declined, Failure, Input, Node, Output, Stored,
-    StreamId, Time, View,
+    Census, Config, Connection, Declined, Failure, Input, Name, Node, Output, Stored, StreamId,
+    Time, View,
 };
 
 /// How many inputs share one publication.
 const BATCH: usize = 64;
-
-/// A campaign's latest answer. A newer one makes an older one needless.
-pub(super) type Answers = watch::Sender<Option<Result<Answer, CampaignError>>>;
+/// After working this long, it lets the connections on its thread read and write.
+const TURN: Duration = Duration::from_micros(200);
 
 #[derive(Debug)]
 pub(super) enum Command {
     Input(Input),
     OpenCampaign(StreamId, Answers),
+    /// Answered with whether it was within the limits.
+    Progress(Name, i64, oneshot::Sender<bool>),
     /// Answered as soon as the actor gets to it.
     Probe(oneshot::Sender<()>),
 }
@@ -41,13 +42,16 @@ pub struct Actor {
     writes: mpsc::UnboundedReceiver<bool>,
 
     view: watch::Sender<View>,
+    board: Arc<Board>,
+    census: watch::Sender<Census>,
     ready: watch::Sender<bool>,
     roster: RosterPublisher,
     reporter: Reporter,
 
+    outputs: Vec<Output>,
     outboxes: BTreeMap<Connection, Arc<Outbox>>,
     campaigns: HashMap<StreamId, Answers>,
-    declined: broadcast::Sender<Declined>,
+    declined: broadcast::Sender<(Name, Declined)>,
     dials: mpsc::Sender<DialRequest>,
     store: blocking::Sender<StoreJob>,
 }
@@ -65,7 +69,10 @@ impl Actor {
             peer_events,
             commands,
             writes,
+            board: Arc::default(),
+            census: watch::Sender::default(),
             ready: watch::Sender::new(false),
+            outputs: Vec::new(),
             roster: RosterPublisher::default(),
             reporter: Reporter::new(time()),
             outboxes: BTreeMap::new(),
@@ -86,6 +93,8 @@ impl Actor {
             ready: actor.ready.subscribe(),
             roster: actor.roster.current.subscribe(),
             declined: actor.declined.clone(),
+            board: actor.board.clone(),
+            census: actor.census.subscribe(),
         };
         (actor, handle, PeerPort { events: event_sender, dials: dial_receiver }, store)
     }
@@ -94,7 +103,7 @@ impl Actor {
     pub async fn run(mut self) {
         let (mut events, mut commands) = (Vec::new(), Vec::new());
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::ZERO));
-        let mut armed = Time::default();
+        let (mut armed, mut woken, board) = (Time::default(), time(), self.board.clone());
         loop {
             self.publish();
             if self.carry_out().is_break() {
@@ -102,24 +111,34 @@ impl Actor {
             }
             self.roster.publish(time(), &self.node);
             let deadline = self.node.deadline().min(self.roster.due);
-            if deadline != armed || timer.is_elapsed() {
+            let is_due = deadline <= time();
+            if is_due || time() >= woken + TURN {
+                tokio::task::yield_now().await;
+            }
+            if !is_due && (deadline != armed || timer.is_elapsed()) {
                 timer.as_mut().reset(tokio::time::Instant::now() + deadline.since(time()));
                 armed = deadline;
             }
             tokio::select! {
                 1.. = self.peer_events.recv_many(&mut events, BATCH) => {
+                    woken = time();
                     events.drain(..).for_each(|event| self.peer_event(event));
                 }
                 1.. = self.commands.recv_many(&mut commands, BATCH) => {
+                    woken = time();
                     commands.drain(..).for_each(|command| self.command(command));
                 }
                 Some(succeeded) = self.writes.recv() => {
                     self.step(if succeeded { Input::Stored } else { Input::StoreFailed });
                 }
-                () = &mut timer => self.step(Input::Tick),
+                wanted = board.wanted() => wanted.into_iter().for_each(|input| self.step(input)),
+                // The timer counts whole milliseconds, which is too long a pause in a long job.
+                () = std::future::ready(()), if is_due => self.step(Input::Tick),
+                () = &mut timer, if !is_due => self.step(Input::Tick),
             }
         }
         self.outboxes.values().for_each(|outbox| outbox.close());
+        board.close();
     }
 
     fn step(&mut self, input: Input) {
@@ -128,11 +147,11 @@ impl Actor {
 
     fn peer_event(&mut self, event: PeerEvent) {
         match event {
-            PeerEvent::Opened(connection, address, outbox) => {
+            PeerEvent::Opened(connection, address, service, outbox) => {
                 self.outboxes.insert(connection, outbox);
-                self.step(Input::Opened(connection, address));
+                self.step(Input::Opened(connection, address, service));
             }
-            PeerEvent::Received(connection, message) => {
+            PeerEvent::Received(connection, message, _place) => {
                 self.step(Input::Received(connection, message))
             }
             PeerEvent::Closed(connection, failure) => {
@@ -160,30 +179,35 @@ impl Actor {
                 self.campaigns.insert(stream, answers);
                 self.step(Input::CampaignOpened(stream));
             }
+            Command::Progress(name, zxid, taken) => {
+                let can_take = zxid == 0 || self.node.can_take_progress(&name);
+                self.step(Input::Progress(name, zxid));
+                taken.send(can_take).ok();
+            }
             Command::Probe(alive) => alive.send(()).unwrap_or_default(),
         }
     }
 
     fn publish(&mut self) {
         self.view.send_if_modified(|view| self.node.publish(now(), view));
-        let ready = self.node.is_ready();
+        self.outputs.extend(std::iter::from_fn(|| self.node.next_output()));
+        self.board.publish(&self.node, &mut self.outputs);
+        let (ready, census) = (self.node.is_ready(), self.node.census());
+        self.census.send_if_modified(|current| std::mem::replace(current, census) != census);
         self.ready.send_if_modified(|current| std::mem::replace(current, ready) != ready);
         self.reporter.state(time(), &self.view.borrow(), self.node.config().lease);
     }
 
     fn carry_out(&mut self) -> ControlFlow<()> {
-        while let Some(output) = self.node.next_output() {
+        let mut given_up = Vec::new();
+        for output in std::mem::take(&mut self.outputs) {
             match output {
                 // A dial that finds the queue full is asked for again two beats later.
                 Output::Dial(voter, hint) => drop(self.dials.try_send(DialRequest { voter, hint })),
                 Output::Send(connection, message) => {
                     if self.outboxes.get(&connection).is_some_and(|outbox| !outbox.push(message)) {
                         self.close(connection);
-                        self.step(Input::Closed(
-                            connection,
-                            Failure::lost("it does not read what it is sent"),
-                        ));
-                        self.publish();
+                        given_up.push(connection);
                     }
                 }
                 Output::Close(connection) => self.close(connection),
@@ -193,20 +217,29 @@ impl Actor {
                 }
                 Output::Answer(stream, answer) => {
                     if let Some(answers) = self.campaigns.get(&stream) {
-                        answers.send_replace(Some(Ok(answer)));
+                        answers.push(Ok(answer));
                     }
                 }
                 Output::EndCampaign(stream, error) => {
                     if let Some(answers) = self.campaigns.remove(&stream) {
-                        answers.send_replace(Some(Err(error)));
+                        answers.push(Err(error));
                     }
                 }
-                Output::Declined(declined) => drop(self.declined.send(declined)),
+                Output::Declined(name, declined) => drop(self.declined.send((name, declined))),
+                // The board has taken these.
+                Output::Leader(..) | Output::Complete(..) | Output::Members(..) => {}
                 Output::Event(event) => self.reporter.event(time(), event),
                 Output::Exit => return ControlFlow::Break(()),
             }
         }
-        ControlFlow::Continue(())
+        if given_up.is_empty() {
+            return ControlFlow::Continue(());
+        }
+        for connection in given_up {
+            self.step(Input::Closed(connection, Failure::lost("it does not read what it is sent")));
+        }
+        self.publish();
+        self.carry_out()
     }
 
     fn close(&mut self, connection: Connection) {

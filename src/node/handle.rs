@@ -1,19 +1,18 @@
 //! What the rest of the process may ask of the actor.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
-use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
 
-use super::{Counters, actor::Command, roster::Roster, time};
+use super::{
+    Counters, ReadError,
+    actor::Command,
+    board::{Board, Subscription},
+    roster::Roster,
+    time,
+};
 use crate::protocol::{
-    Answer, CampaignError, Config, Declined, Epoch, Heartbeat, Input, StepDown, Successor, View,
+    Census, Config, Declined, Epoch, Input, Member, Name, NodeId, StepDown, Successor, Topic, View,
 };
 
 /// A request to step down can be lost with a connection, so it is repeated.
@@ -34,6 +33,8 @@ pub enum ReelectError {
     TimedOut(Duration),
     #[error("this node is shutting down; ask another")]
     Stopped,
+    #[error(transparent)]
+    Unread(#[from] ReadError),
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +47,9 @@ pub struct Handle {
     pub(super) relay: Option<watch::Receiver<()>>,
     pub(super) ready: watch::Receiver<bool>,
     pub(super) roster: watch::Receiver<Roster>,
-    pub(super) declined: broadcast::Sender<Declined>,
+    pub(super) declined: broadcast::Sender<(Name, Declined)>,
+    pub(super) board: Arc<Board>,
+    pub(super) census: watch::Receiver<Census>,
 }
 
 /// Reads the clock while it holds the lock; see `Node::publish`.
@@ -78,8 +81,58 @@ impl Watcher {
     }
 }
 
-impl Handle {
+/// Follows the state of any election.
+#[derive(Debug)]
+pub enum Reader {
+    Own(Watcher),
+    Other(Box<Subscription>, NodeId),
+}
+
+impl Reader {
     /// The state, true at this moment.
+    pub async fn state(&mut self) -> Result<View, ReadError> {
+        match self {
+            Self::Own(watcher) => Ok(watcher.state()),
+            Self::Other(subscription, me) => Box::pin(subscription.view(*me)).await,
+        }
+    }
+
+    /// False if the node has stopped.
+    pub async fn changed(&mut self) -> bool {
+        match self {
+            Self::Own(watcher) => watcher.changed().await,
+            Self::Other(subscription, _) => subscription.changed().await,
+        }
+    }
+}
+
+impl Handle {
+    pub fn read(&self, name: &Name) -> Result<Reader, ReadError> {
+        if *name == self.config.election {
+            return Ok(Reader::Own(self.watch()));
+        }
+        Ok(Reader::Other(
+            Box::new(self.board.subscribe(Topic::Name(name.clone()))?),
+            self.config.me.id,
+        ))
+    }
+
+    pub fn follow(&self, prefix: Name) -> Result<Subscription, ReadError> {
+        self.board.subscribe(Topic::Prefix(prefix))
+    }
+
+    pub async fn members(&self, name: &Name) -> Result<Arc<[Member]>, ReadError> {
+        if *name == self.config.ensemble {
+            return Ok(self.roster().members);
+        }
+        self.board.subscribe(Topic::Name(name.clone()))?.members().await
+    }
+
+    pub fn census(&self) -> Census {
+        *self.census.borrow()
+    }
+
+    /// The state of its own election, true at this moment.
     pub fn state(&self) -> View {
         current(self.view.borrow())
     }
@@ -111,21 +164,25 @@ impl Handle {
 
     /// Whether the actor gets to a request within `patience`.
     pub async fn is_alive(&self, patience: Duration) -> bool {
+        tokio::time::timeout(patience, self.caught_up()).await.unwrap_or(false)
+    }
+
+    /// Waits until the actor has taken all that was sent. False if the node has stopped.
+    pub(super) async fn caught_up(&self) -> bool {
         let (alive, answer) = oneshot::channel();
-        let probe = async {
-            self.commands.send(Command::Probe(alive)).await.is_ok() && answer.await.is_ok()
-        };
-        tokio::time::timeout(patience, probe).await.unwrap_or(false)
+        self.commands.send(Command::Probe(alive)).await.is_ok() && answer.await.is_ok()
     }
 
     /// False if the node has stopped.
-    async fn send(&self, input: Input) -> bool {
+    pub(super) async fn send(&self, input: Input) -> bool {
         self.commands.send(Command::Input(input)).await.is_ok()
     }
 
-    /// False if the node has stopped.
-    pub async fn report_progress(&self, zxid: i64) -> bool {
-        self.send(Input::Progress(zxid)).await
+    /// Whether it was within the limits. `None` if the node has stopped.
+    pub async fn report_progress(&self, name: Name, zxid: i64) -> Option<bool> {
+        let (taken, answer) = oneshot::channel();
+        self.commands.send(Command::Progress(name, zxid, taken)).await.ok()?;
+        answer.await.ok()
     }
 
     pub async fn set_well(&self, well: bool) {
@@ -140,11 +197,12 @@ impl Handle {
     /// Ends the present leadership, and waits until this node knows the next.
     pub async fn reelect(
         &self,
+        name: &Name,
         successor: Successor,
         if_epoch: Option<Epoch>,
     ) -> Result<View, ReelectError> {
-        let (mut watcher, mut declined) = (self.watch(), self.declined.subscribe());
-        let before = watcher.state();
+        let (mut watcher, mut declined) = (self.read(name)?, self.declined.subscribe());
+        let before = watcher.state().await?;
         if before.beside_zookeeper {
             return Err(ReelectError::ZooKeeper);
         }
@@ -156,23 +214,23 @@ impl Handle {
         let mut repeat = tokio::time::interval_at(tokio::time::Instant::now() + REPEAT, REPEAT);
         repeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let handover = async {
-            self.send(Input::StepDown(request.clone())).await;
+            self.send(Input::StepDown(name.clone(), request.clone())).await;
             loop {
                 tokio::select! {
                     running = watcher.changed() => {
-                        let state = watcher.state();
+                        let state = watcher.state().await?;
                         if state.epoch().is_some_and(|new| new != epoch) {
                             return Ok(state);
                         } else if !running {
                             return Err(ReelectError::Stopped);
                         }
                     }
-                    Ok(declined) = declined.recv() => {
-                        if matches!(&request.successor, Successor::Named(name) if *name == declined.successor) {
+                    Ok((of, declined)) = declined.recv() => {
+                        if of == *name && matches!(&request.successor, Successor::Named(typed) if *typed == declined.successor) {
                             return Err(ReelectError::Declined(declined));
                         }
                     }
-                    _ = repeat.tick() => drop(self.send(Input::StepDown(request.clone())).await),
+                    _ = repeat.tick() => drop(self.send(Input::StepDown(name.clone(), request.clone())).await),
                 }
             }
         };
@@ -180,36 +238,5 @@ impl Handle {
         tokio::time::timeout(patience, handover)
             .await
             .unwrap_or(Err(ReelectError::TimedOut(patience)))
-    }
-
-    /// Campaigns for as long as `heartbeats` and the returned stream both last.
-    pub fn campaign<S: Stream<Item = Heartbeat> + Send + 'static>(
-        &self,
-        heartbeats: S,
-    ) -> impl Stream<Item = Result<Answer, CampaignError>> + use<S> {
-        static STREAMS: AtomicU64 = AtomicU64::new(0);
-        let (stream, node) = (STREAMS.fetch_add(1, Ordering::Relaxed), self.clone());
-        let (answers, answered) = watch::channel(None);
-        let (reading, unread) = oneshot::channel::<()>();
-        // A task of its own, so that the actor hears of the end however the call is dropped.
-        tokio::spawn(async move {
-            node.commands.send(Command::OpenCampaign(stream, answers)).await.ok();
-            let forward = async {
-                let mut heartbeats = std::pin::pin!(heartbeats);
-                while let Some(heartbeat) = heartbeats.next().await {
-                    node.send(Input::Heartbeat(stream, heartbeat)).await;
-                }
-            };
-            tokio::select! {
-                biased;
-                () = forward => {}
-                _ = unread => {}
-            }
-            node.send(Input::CampaignClosed(stream)).await;
-        });
-        WatchStream::from_changes(answered).filter_map(move |answer| {
-            let _ = &reading;
-            answer
-        })
     }
 }

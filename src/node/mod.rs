@@ -3,12 +3,15 @@
 //! The API holds a [`Handle`]. `peer` serves the [`PeerPort`], and `store` the [`StorePort`].
 
 mod actor;
+mod board;
+mod campaign;
 mod handle;
 mod ports;
 mod report;
 mod roster;
 
 pub use actor::Actor;
+pub use board::{Page, ReadError};
 pub use handle::{Handle, ReelectError};
 pub use ports::{DialRequest, Outbox, PeerEvent, PeerPort, StoreJob, StorePort};
 pub use report::Counters;

@@ -6,18 +6,20 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
 
 use super::Counters;
-use crate::protocol::{Connection, Failure, Message, NodeId, SendQueue, Stored};
+use crate::protocol::{Connection, Failure, Message, Name, NodeId, SendQueue, Stored};
 
 #[derive(Debug)]
 pub enum PeerEvent {
-    /// A connection's handshake is done. The actor sends on it through the outbox.
-    Opened(Connection, IpAddr, Arc<Outbox>),
+    /// A connection's handshake is done. The actor sends on it through the outbox. The name is the
+    /// service that its certificate is limited to.
+    Opened(Connection, IpAddr, Option<Name>, Arc<Outbox>),
     /// A connection was turned away before it had an id.
     Stranger(SocketAddr, Failure),
-    Received(Connection, Message),
+    /// With its place in the queue, if its sender's are limited.
+    Received(Connection, Message, Option<OwnedSemaphorePermit>),
     Closed(Connection, Failure),
     DialFailed(NodeId, Failure),
 }

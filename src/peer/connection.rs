@@ -20,7 +20,7 @@ use crate::{
     limits,
     listener::{Accepted, Ticket},
     node::{Outbox, PeerEvent},
-    protocol::{Cause, Connection, Failure, NodeId},
+    protocol::{Cause, Connection, Failure, Name, NodeId},
     text::root_cause,
     tls,
     transport::Stream,
@@ -67,18 +67,24 @@ pub(super) async fn inbound(shared: Arc<Shared>, Accepted { mut stream, from, ti
     let session = async {
         let mut buffer = BytesMut::new();
         let handshake = async {
+            let mut standing = tls::Standing::Member;
             if let Some(tls) = &shared.config.tls {
-                stream = tls.accept_member(stream).await.map_err(io_failure)?;
+                (stream, standing) = tls.accept_peer(stream).await.map_err(io_failure)?;
             }
-            Ok((read(&mut HandshakeDecoder, &mut stream, &mut buffer).await?, stream))
+            Ok((read(&mut HandshakeDecoder, &mut stream, &mut buffer).await?, stream, standing))
         };
         match timeout(limits::HANDSHAKE_TIME, handshake).await {
-            Ok(Ok((handshake, stream))) => {
+            Ok(Ok((handshake, stream, standing))) => {
                 let serial = shared.serials.fetch_add(1, Ordering::Relaxed);
                 // ZooKeeper's wildcard: an observer that is a different one on each connection.
                 let peer =
                     if handshake.id == NodeId::MAX { -(serial as NodeId) } else { handshake.id };
-                Some((Connection { serial, peer, dialled: false }, stream, buffer))
+                Some((
+                    Connection { serial, peer, dialled: false },
+                    standing.service(),
+                    stream,
+                    buffer,
+                ))
             }
             Ok(Err(failure)) => {
                 shared.events.send(PeerEvent::Stranger(from, failure)).await.ok().and(None)
@@ -86,8 +92,10 @@ pub(super) async fn inbound(shared: Arc<Shared>, Accepted { mut stream, from, ti
             Err(_) => None,
         }
     };
-    if let Some(Some((connection, stream, buffer))) = evicted.run_until_cancelled(session).await {
-        carry(&shared, connection, from, stream, buffer, Some(ticket)).await;
+    if let Some(Some((connection, service, stream, buffer))) =
+        evicted.run_until_cancelled(session).await
+    {
+        carry(&shared, connection, (from, service), stream, buffer, Some(ticket)).await;
     }
 }
 
@@ -108,7 +116,7 @@ pub(super) async fn outbound(shared: Arc<Shared>, peer: NodeId, stream: TcpStrea
         Ok(Ok(stream)) => {
             let serial = shared.serials.fetch_add(1, Ordering::Relaxed);
             let connection = Connection { serial, peer, dialled: true };
-            return carry(&shared, connection, to, stream, BytesMut::new(), None).await;
+            return carry(&shared, connection, (to, None), stream, BytesMut::new(), None).await;
         }
         Ok(Err(error)) => io_failure(error),
         Err(_) => Failure::lost("connected, but it says nothing"),
@@ -120,16 +128,17 @@ pub(super) async fn outbound(shared: Arc<Shared>, peer: NodeId, stream: TcpStrea
 async fn carry(
     shared: &Shared,
     connection: Connection,
-    address: SocketAddr,
+    (address, service): (SocketAddr, Option<Name>),
     stream: Stream,
     mut buffer: BytesMut,
     mut ticket: Option<Ticket>,
 ) {
     let _busy = shared.connections.token();
-    let outbox = Arc::new(Outbox::default());
+    let (outbox, share) =
+        (Arc::new(Outbox::default()), service.as_ref().map(|service| shared.share(service)));
     if shared
         .events
-        .send(PeerEvent::Opened(connection, address.ip(), outbox.clone()))
+        .send(PeerEvent::Opened(connection, address.ip(), service, outbox.clone()))
         .await
         .is_err()
     {
@@ -153,7 +162,11 @@ async fn carry(
             if let Some(ticket) = first.take() {
                 ticket.keep(true);
             }
-            shared.events.send(PeerEvent::Received(connection, message)).await.ok();
+            let place = match share.clone() {
+                Some(share) => share.acquire_owned().await.ok(),
+                None => None,
+            };
+            shared.events.send(PeerEvent::Received(connection, message, place)).await.ok();
         }
     };
     let failure = tokio::select! {

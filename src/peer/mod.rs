@@ -10,11 +10,11 @@ mod endpoint;
 use std::{
     collections::BTreeMap,
     net::IpAddr,
-    sync::{Arc, atomic::AtomicU64},
+    sync::{Arc, Mutex, atomic::AtomicU64},
     time::Duration,
 };
 
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
 pub use endpoint::Endpoint;
@@ -22,7 +22,7 @@ pub use endpoint::Endpoint;
 use crate::{
     listener::Listener,
     node::{PeerEvent, PeerPort},
-    protocol::NodeId,
+    protocol::{Name, NodeId},
     tls::Tls,
     wire::Handshake,
 };
@@ -49,6 +49,16 @@ struct Shared {
     events: mpsc::Sender<PeerEvent>,
     serials: AtomicU64,
     connections: TaskTracker,
+    shares: Mutex<BTreeMap<Name, Arc<Semaphore>>>,
+}
+
+impl Shared {
+    /// The few places in the actor's queue that all guests of one service share, so that however
+    /// fast they send, nobody else's ping waits long.
+    fn share(&self, service: &Name) -> Arc<Semaphore> {
+        let mut shares = self.shares.lock().expect("nothing panics under this lock");
+        shares.entry(service.clone()).or_insert_with(|| Arc::new(Semaphore::new(8))).clone()
+    }
 }
 
 /// Serves the actor until it ends, then gives its last messages time to leave.
@@ -62,6 +72,7 @@ pub async fn serve(config: Config, listener: Option<Listener>, mut port: PeerPor
         events: port.events,
         serials: AtomicU64::new(1),
         connections: TaskTracker::new(),
+        shares: Mutex::default(),
     });
     let accepting = listener.map(|listener| tokio::spawn(accept(listener, shared.clone())));
     let voters = shared.config.voters.keys();

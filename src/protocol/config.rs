@@ -3,11 +3,18 @@
 use core::{ops::RangeInclusive, time::Duration};
 use std::sync::Arc;
 
-use super::{Epoch, NodeId, Profile, Voters};
+use super::{Epoch, Name, NodeId, Profile, Voters, covers};
 
 /// Below this, a beat nears the timers' resolution. Above it, a lost leader is an outage.
 pub const LEASE_RANGE: RangeInclusive<Duration> =
     Duration::from_millis(100)..=Duration::from_secs(60);
+
+/// Bids of one node.
+pub const NODE_NAMES: usize = 131_072;
+/// Bids and subscriptions on one voter, of all the nodes whose certificates are for one service.
+pub const SERVICE_NAMES: usize = 131_072;
+/// Names on one voter.
+pub const VOTER_NAMES: usize = 1_048_576;
 
 /// Below what peers believe whatever their clocks say, with room to count on from it.
 pub const MAX_EPOCH_FLOOR: Epoch = 2_000_000_000_000_000;
@@ -26,8 +33,12 @@ pub enum Candidacy {
 /// The fixed facts of one node's process.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// The election's name.
-    pub election: String,
+    /// The name of the voters and their guests, and of the election among them all.
+    pub ensemble: Name,
+    /// This node's own election. If it is not the ensemble's, it is a named one.
+    pub election: Name,
+    /// Set if this node's certificate covers only this service's names.
+    pub service: Option<Name>,
     /// This node.
     pub me: Arc<Profile>,
     /// Drawn at random for each process.
@@ -58,6 +69,16 @@ impl Config {
     /// Whether this node is a voter.
     pub fn votes(&self) -> bool {
         self.voters.contains(self.me.id)
+    }
+
+    /// Whether this node's own election is a named one.
+    pub fn is_named(&self) -> bool {
+        self.election != self.ensemble
+    }
+
+    /// Whether this node's certificate, if it has one, covers an election.
+    pub fn may_use(&self, name: &str) -> bool {
+        self.service.as_ref().is_none_or(|service| covers(service, name) && *name != *self.ensemble)
     }
 
     /// This node's id, if it is a voter.

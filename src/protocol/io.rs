@@ -4,8 +4,8 @@ use core::{net::IpAddr, time::Duration};
 use std::{collections::VecDeque, sync::Arc};
 
 use super::{
-    Answer, CampaignError, Declined, Heartbeat, Message, NodeId, Notification, Profile, Status,
-    StepDown, Stored, StreamId, Time,
+    Abilities, Answer, CampaignError, Change, Declined, Heartbeat, Leader, Member, Message, Name,
+    NodeId, Notification, Profile, Status, StepDown, Stored, StreamId, Time, Topic,
 };
 
 /// One TCP connection whose handshake is done.
@@ -94,8 +94,9 @@ impl Failure {
 pub enum Input {
     /// Only time has passed.
     Tick,
-    /// A connection is ready for frames. The address is its far end.
-    Opened(Connection, IpAddr),
+    /// A connection is ready for frames. The address is its far end, and the name is the service
+    /// that its certificate is limited to.
+    Opened(Connection, IpAddr, Option<Name>),
     /// A message arrived.
     Received(Connection, Message),
     /// A connection ended by itself.
@@ -106,16 +107,24 @@ pub enum Input {
     Stored,
     /// The last [`Output::Store`] failed, and may or may not be on disk.
     StoreFailed,
-    /// The application reported its progress.
-    Progress(i64),
+    /// An application reported its progress in an election.
+    Progress(Name, i64),
     /// The application's health changed.
     Well(bool),
     /// End a leadership. It may be lost on the way, and repeating it is harmless.
-    StepDown(StepDown),
+    StepDown(Name, StepDown),
+    /// Give [`Output::Leader`] for each election of a topic, until it is unsubscribed.
+    Subscribe(Topic),
+    /// No reader wants it any more.
+    Unsubscribe(Topic),
+    /// Give [`Output::Members`]. The question may be lost on the way.
+    ListMembers(Name),
     /// The application opened a campaign.
     CampaignOpened(StreamId),
-    /// The application sent a heartbeat.
-    Heartbeat(StreamId, Heartbeat),
+    /// The application sent a heartbeat, and said this with it.
+    Heartbeat(StreamId, Heartbeat, Vec<Change>),
+    /// The rest of what it said, where that is too much for one step.
+    Changes(StreamId, Vec<Change>),
     /// The campaign's stream ended, in whatever way.
     CampaignClosed(StreamId),
     /// The process is about to exit: hand over, and win no more.
@@ -138,7 +147,15 @@ pub enum Output {
     /// End a campaign's stream with an error.
     EndCampaign(StreamId, CampaignError),
     /// Tell whoever asked for that successor.
-    Declined(Declined),
+    Declined(Name, Declined),
+    /// The leader of an election that is followed has changed. It holds until [`Node::shown_until`].
+    ///
+    /// [`Node::shown_until`]: super::Node::shown_until
+    Leader(Name, Option<Leader>),
+    /// Whether the leaders given for a topic are all that a majority of the voters know of.
+    Complete(Topic, bool),
+    /// The voters and an election's bidders.
+    Members(Name, Vec<Member>),
     /// Keep where the other voters are, for the next start.
     Remember(Arc<[(NodeId, IpAddr)]>),
     /// Tell the operator.
@@ -208,6 +225,14 @@ rare! {
     LeaderOutdated: "a peer has seen a later epoch than the leader's",
     VoteOrphaned: "a round was opened, since the voter that proposed the candidate is gone",
     DecisionUnanswered: "a round was opened, since the last decision produced no leader",
+    GrantsLapsed: "an application's grants ran out",
+    BackingHeldOthersBack: "holds that were no longer renewed were revoked, so that others could be",
+    NamedClaimRefused: "a claim on a name was refused, since its epoch was too low",
+    NamedClaimMetCeiling: "a claim on a name waits for the disk or the clock",
+    NamedClaimOutvoted: "a claim on a name was released, since the vote turned to another",
+    HoldLapsed: "the lease on a name ran out",
+    SessionRanOut: "a session with names ran out",
+    SessionCarried: "a new session keeps an earlier one alive while it catches up",
     LeftBeforeSuccessor: "the shutdown did not wait any longer for a successor",
 }
 
@@ -227,6 +252,9 @@ pub(super) struct Contact {
     pub incarnation: u64,
     /// The smaller of the two nodes' settings.
     pub lease: Duration,
+    pub understands: Abilities,
+    /// Set if its certificate covers only this service's names. It is then not trusted.
+    pub service: Option<Name>,
 }
 
 /// What `mesh` tells the other rooms about a connection.
@@ -246,11 +274,15 @@ pub(super) enum Report {
         status: Status,
         is_live: bool,
         sent: Option<Time>,
+        /// When this node sent what the echo answers.
+        echoed: Option<Time>,
     },
     Received(Message),
     /// Its echoes have stopped.
     Silent,
     Unlinked,
+    /// Another connection is taking its place.
+    Superseded,
     /// The connection speaks only ZooKeeper's protocol, and began with this vote.
     ZooKeeperLinked(Notification),
     ZooKeeperVoted(Notification),

@@ -3,7 +3,10 @@
 use core::{fmt, net::IpAddr, time::Duration};
 use std::sync::Arc;
 
-use super::{Claim, Disk, Epoch, Grant, NodeId, Profile, Refusal, Release, Tenure, Time};
+use super::{
+    Batch, Claim, Disk, Epoch, Grant, NodeId, Notice, Now, Profile, Refusal, Release, Request,
+    Tenure, Time, named_message::Item,
+};
 
 /// A candidate's place in the vote order: the fields compare in turn, and the greater wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,8 +76,8 @@ impl Notification {
 /// The first message in each direction of an electd connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hello {
-    /// The election's name.
-    pub election: String,
+    /// The ensemble's name.
+    pub ensemble: String,
     /// The sender's voter ids, ascending.
     pub voters: Vec<NodeId>,
     /// The sender.
@@ -178,6 +181,8 @@ pub struct Status {
     pub accepted: Epoch,
     /// The leader that the sender is, or follows at first hand.
     pub leader: Option<Sighting>,
+    /// On a voter: the highest named epoch that it lets a guest with a limited certificate claim.
+    pub allowance: Epoch,
 }
 
 /// Sent every beat on every link.
@@ -252,11 +257,23 @@ pub enum Message {
     Declined(Declined),
     /// The sender refuses this connection, for the given reason.
     Goodbye(String),
+    Requests(Batch<Request>),
+    Notices(Batch<Notice>),
 }
 
 impl Message {
-    /// The largest number in this message that the receiver might adopt and count up from.
-    pub(super) fn highest_counter(&self) -> i64 {
+    /// Whether every number that the receiver might adopt leaves room to count up from it.
+    pub(super) fn is_believable(&self, now: Now) -> bool {
+        let named = match self {
+            Self::Ping(ping) => Some(ping.status.allowance),
+            Self::Requests(batch) => batch.items.iter().map(Item::epoch).max(),
+            Self::Notices(batch) => batch.items.iter().map(Item::epoch).max(),
+            _ => None,
+        };
+        self.highest_counter() <= now.horizon() && named <= Some(now.named_horizon())
+    }
+
+    fn highest_counter(&self) -> i64 {
         match self {
             Self::Vote(vote) => vote.round.max(vote.candidate.epoch),
             Self::Ping(Ping { status, .. }) => {
@@ -268,5 +285,14 @@ impl Message {
             Self::Release(release) => release.tenure.epoch,
             _ => 0,
         }
+    }
+}
+
+impl Status {
+    /// Says nothing, for a guest that may know nothing of the ensemble's election.
+    pub(super) fn blank(&self) -> Self {
+        let standing =
+            Standing { epoch: 0, zxid: 0, obstacle: Some(Obstacle::Never), ..self.standing };
+        Self { standing, accepted: 0, leader: None, allowance: 0 }
     }
 }

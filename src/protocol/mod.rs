@@ -10,6 +10,7 @@ mod campaign;
 mod fle;
 mod lease;
 mod mesh;
+mod names;
 mod node;
 mod voters;
 mod zookeeper;
@@ -17,20 +18,29 @@ mod zookeeper;
 // The words that they share.
 mod config;
 mod io;
+mod member;
 mod message;
+mod name;
+mod named_message;
+mod offer;
 mod queue;
 mod time;
 
-pub use campaign::{Answer, CampaignError, Heartbeat, StreamId};
-pub use config::{Candidacy, Config, LEASE_RANGE, MAX_EPOCH_FLOOR};
+pub use campaign::{Answer, CampaignError, Change, Heartbeat, Hold, OneHold, StreamId};
+pub use config::{
+    Candidacy, Config, LEASE_RANGE, MAX_EPOCH_FLOOR, NODE_NAMES, SERVICE_NAMES, VOTER_NAMES,
+};
 pub use io::{Cause, Connection, Event, Failure, Input, Output, Rare};
 pub use lease::{Claim, Disk, Epoch, Grant, Refusal, Release, Stored, Tenure};
+pub use member::{Leader, Member};
 pub use mesh::HINT_LIFE;
 pub use message::{
     Abilities, Decline, Declined, Echo, Hello, Message, Notification, Obstacle, Ping, Rank,
     ServerState, Sighting, Standing, Status, StepDown, Successor,
 };
-pub use node::{Leader, Member, Node, View};
+pub use name::{Name, Topic, Topics, covers};
+pub use named_message::{Batch, Bid, Denial, Notice, Owner, Precedence, Request, SessionNumber};
+pub use node::{Census, Node, View};
 pub use queue::SendQueue;
 pub use time::{Now, Time};
 pub use voters::{MAX_VOTERS, NodeId, Profile, Voters};

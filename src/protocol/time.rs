@@ -50,6 +50,11 @@ pub(super) fn as_floor(wall: i64) -> i64 {
     wall.clamp(0, 1 << 50)
 }
 
+/// The same for named elections, whose epochs count microseconds.
+pub(super) fn in_microseconds(wall: i64) -> i64 {
+    (as_floor(wall) * 1_000).min(1 << 52)
+}
+
 /// A reading of both clocks.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
@@ -69,5 +74,15 @@ impl Now {
     /// once a peer had sent that very value; this one moves on with the clock.
     pub(super) fn horizon(self) -> i64 {
         self.floor() + (1 << 51)
+    }
+
+    /// The same for named elections. It is above any floor, whatever this node's clock says.
+    pub(super) fn named_horizon(self) -> i64 {
+        in_microseconds(self.wall) + (1 << 52)
+    }
+
+    /// The deadline of a room that has work left, and only pauses to let pings through.
+    pub(super) fn at_once(self) -> Time {
+        self.monotonic + Duration::from_micros(1)
     }
 }

@@ -72,6 +72,7 @@ pub(crate) struct Logging {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub(crate) election: String,
+    pub(crate) ensemble: String,
     /// This node.
     pub me: Profile,
     /// By ascending id.
@@ -107,9 +108,17 @@ impl Settings {
         let values = &mut Values { given, mistakes };
 
         let election = values.get("election", values::name);
+        let ensemble = values.get("ensemble", values::name).or(election.clone());
+        let named = election.as_deref().filter(|_| election != ensemble);
         let zookeeper = values.has("zoo_cfg");
+        if zookeeper && named.is_some() {
+            values.mistakes.add(
+                "ensemble",
+                "cannot differ from election with zoo_cfg: ZooKeeper's servers have one election",
+            );
+        }
         let mut voters = voter_list(values);
-        let me = identity(values, voters.as_deref(), zookeeper);
+        let me = identity(values, voters.as_deref(), zookeeper, named);
         // The server that this node stands beside is its application.
         for beside in voters.iter_mut().flatten().filter(|voter| voter.is_beside) {
             beside.profile.address = me.as_ref().map(|me| me.address.clone()).unwrap_or_default();
@@ -123,7 +132,7 @@ impl Settings {
         let data_dir = own.map(|own| {
             data_dir.unwrap_or_else(|| format!("electd-{}.data", own.profile.id).into())
         });
-        let tls = security(values, election.as_deref(), voters.as_deref(), peer_listen.as_ref());
+        let tls = security(values, ensemble.as_deref(), voters.as_deref(), peer_listen.as_ref());
 
         let grpc = values.get("grpc", |text| match text.parse::<Address>()? {
             address if address.is_local() => Ok(address),
@@ -162,6 +171,7 @@ impl Settings {
         let complete = || {
             Some(Self {
                 election: election?,
+                ensemble: ensemble?,
                 me: me?,
                 voters: voters?,
                 zookeeper,
@@ -207,7 +217,13 @@ fn voter_list(values: &mut Values) -> Option<Vec<Voter>> {
     None
 }
 
-fn identity(values: &mut Values, voters: Option<&[Voter]>, zookeeper: bool) -> Option<Profile> {
+/// `named` is the node's own election, if that is not the ensemble's.
+fn identity(
+    values: &mut Values,
+    voters: Option<&[Voter]>,
+    zookeeper: bool,
+    named: Option<&str>,
+) -> Option<Profile> {
     let name = if values.has("name") {
         values.get("name", values::name)
     } else {
@@ -220,8 +236,8 @@ fn identity(values: &mut Values, voters: Option<&[Voter]>, zookeeper: bool) -> O
         Some(id) => id,
         None if values.has("id") => return None,
         // A sidecar has the host name of the ZooKeeper server beside it, and must not take its id.
-        None if zookeeper => voters::guest_id(name.as_ref()?),
-        None => values.mistakes.check("id", voters::id_for(name.as_ref()?, voters?))?,
+        None if zookeeper => voters::guest_id(name.as_ref()?, None),
+        None => values.mistakes.check("id", voters::id_for(name.as_ref()?, named, voters?))?,
     };
     let ids = || voters.into_iter().flatten().map(|voter| voter.profile.id);
     if zookeeper && !ids().any(|server| server == id) && ids().any(|server| server > id) {
@@ -245,7 +261,7 @@ fn peer_listen(values: &mut Values, own: Option<&Voter>) -> Option<Address> {
 
 fn security(
     values: &mut Values,
-    election: Option<&str>,
+    ensemble: Option<&str>,
     voters: Option<&[Voter]>,
     listen: Option<&Address>,
 ) -> Option<tls::Files> {
@@ -255,7 +271,8 @@ fn security(
         for key in KEYS.iter().filter(|key| !values.given.contains_key(**key)) {
             values.mistakes.add(key, "is missing; TLS needs all of tls_cert, tls_key and tls_ca");
         }
-        values.mistakes.check("election", election.map(tls::server_name).transpose());
+        let key = if values.has("ensemble") { "ensemble" } else { "election" };
+        values.mistakes.check(key, ensemble.map(tls::server_name).transpose());
         let [cert, key, ca] = KEYS.map(|key| values.get(key, values::path));
         return Some(tls::Files { cert: cert?, key: key?, ca: ca? });
     }

@@ -26,7 +26,8 @@ const fn setting(
 #[rustfmt::skip]
 pub const SETTINGS: &[Setting] = &[
     setting("config", "FILE", "", "A TOML or YAML file of these settings"),
-    setting("election", "NAME", "default", "The election's name"),
+    setting("election", "NAME", "default", "The name of this node's own election"),
+    setting("ensemble", "NAME", "", "The name of the voters, where several elections share them [default: election]"),
     setting("voters", "LIST", "", "The voters, as 1=host:3888,2=host:3888,3=host:3888"),
     setting("zoo_cfg", "FILE", "", "Take the voters from ZooKeeper's configuration, and never lead"),
     setting("id", "NUMBER", "", "This node's id [default: the voter whose host is its name, else a guest's]"),
@@ -45,7 +46,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("zxid", "NUMBER", "0", "The application's progress, or a fixed priority; the highest wins"),
     setting("app_health_url", "URL", "", "This node may lead only while this http:// URL answers well"),
     setting("leader_label", "KEY=VALUE", "", "In Kubernetes, keep this label on the leader's pod"),
-    setting("tls_cert", "FILE", "", "This node's certificate, which must carry the election's name"),
+    setting("tls_cert", "FILE", "", "This node's certificate, which must carry the ensemble's name"),
     setting("tls_key", "FILE", "", "Its private key"),
     setting("tls_ca", "FILE", "", "The CAs that members' certificates chain to"),
     setting("allow_plaintext", "BOOLEAN", "false", "Allow peers beyond loopback without TLS; whoever reaches them can lead"),

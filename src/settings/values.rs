@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use config::{Value, ValueKind};
 
 use super::{Mistakes, SETTINGS};
-use crate::{limits, listener::Address, protocol::MAX_EPOCH_FLOOR, text};
+use crate::{listener::Address, protocol::MAX_EPOCH_FLOOR, text};
 
 /// The merged settings, and what has been found wrong with them so far.
 pub(super) struct Values {
@@ -44,13 +44,7 @@ impl Values {
 }
 
 pub fn name(text: &str) -> Result<String, String> {
-    if text.len() > limits::NAME {
-        Err(format!("is longer than {} bytes", limits::NAME))
-    } else if text.chars().any(text::is_unprintable) {
-        Err(format!("\"{text}\" holds a control character"))
-    } else {
-        Ok(text.to_owned())
-    }
+    text::check_name(text).map(|()| text.to_owned())
 }
 
 pub fn path(text: &str) -> Result<std::path::PathBuf, String> {

@@ -77,20 +77,22 @@ pub(super) fn checked(mut voters: Vec<Voter>) -> Result<Vec<Voter>, String> {
 }
 
 /// The voter whose host's first label is that of `name`, or else a guest.
-pub(super) fn id_for(name: &str, voters: &[Voter]) -> Result<NodeId, String> {
+pub(super) fn id_for(name: &str, named: Option<&str>, voters: &[Voter]) -> Result<NodeId, String> {
     let label = name.split('.').next().unwrap_or(name);
     let is_own = |voter: &&Voter| {
         voter.endpoints[0].label().is_some_and(|host| host.eq_ignore_ascii_case(label))
     };
     match voters.iter().filter(is_own).collect::<Vec<_>>()[..] {
-        [] => Ok(guest_id(name)),
+        [] => Ok(guest_id(name, named)),
         [voter] => Ok(voter.profile.id),
         _ => Err(format!("is needed, since several voters are on a host named {label}")),
     }
 }
 
-/// Stable, above any hand-picked id, and exact as a JSON number.
-pub(super) fn guest_id(name: &str) -> NodeId {
+/// Stable, above any hand-picked id, and exact as a JSON number. A `named` election is part of it,
+/// since two services may both have a `web-0`.
+pub(super) fn guest_id(name: &str, named: Option<&str>) -> NodeId {
+    let name = named.map_or_else(|| name.to_owned(), |election| format!("{election}\n{name}"));
     const LOW: u64 = 1 << 32;
     const HIGH: u64 = 1 << 53;
     let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());

@@ -20,13 +20,14 @@ use crate::{
 /// The file's exact length.
 pub const SIZE: usize = 512;
 const MAGIC: &[u8; 8] = b"electd\r\n";
-const VERSION: u32 = 1;
+/// Version 1 has no ceiling. A release that knows only that must not drop one, so it is not written.
+const VERSION: u32 = 2;
 
 /// Whose state a file holds.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
-    /// The election's name.
-    pub election: String,
+    /// The ensemble's name.
+    pub ensemble: String,
     /// Its voter ids, ascending.
     pub voters: Vec<NodeId>,
     /// The voter.
@@ -36,7 +37,7 @@ pub struct Owner {
 #[derive(Clone, PartialEq, Message)]
 struct Record {
     #[prost(string, tag = "1")]
-    election: String,
+    ensemble: String,
     #[prost(int64, repeated, tag = "2")]
     voters: Vec<i64>,
     #[prost(int64, tag = "3")]
@@ -49,6 +50,8 @@ struct Record {
     established: i64,
     #[prost(message, optional, tag = "7")]
     pending: Option<peer::Tenure>,
+    #[prost(int64, tag = "8")]
+    ceiling: i64,
 }
 
 /// Why bytes are not a state file that this release can use.
@@ -63,13 +66,14 @@ pub enum Unreadable {
 /// The file for `stored`. The limits on names and voters make sure that it fits.
 pub fn encode(owner: &Owner, stored: &Stored) -> Vec<u8> {
     let record = Record {
-        election: owner.election.clone(),
+        ensemble: owner.ensemble.clone(),
         voters: owner.voters.clone(),
         id: owner.id,
         lease_nanoseconds: stored.lease.as_nanos() as u64,
         accepted: stored.accepted,
         established: stored.established,
         pending: stored.pending.map(Into::into),
+        ceiling: stored.ceiling,
     };
     let mut bytes =
         [&MAGIC[..], &VERSION.to_be_bytes(), &record.encode_length_delimited_to_vec()].concat();
@@ -85,7 +89,7 @@ pub fn decode(bytes: &[u8]) -> Result<(Owner, Stored), Unreadable> {
     let (version, body) =
         header.ok_or(Unreadable::Damaged("it does not begin as a state file does"))?;
     match u32::from_be_bytes(*version) {
-        VERSION => {}
+        1..=VERSION => {}
         0 => return Err(Unreadable::Damaged("its format version is 0")),
         newer => return Err(Unreadable::Newer(newer)),
     }
@@ -103,9 +107,10 @@ pub fn decode(bytes: &[u8]) -> Result<(Owner, Stored), Unreadable> {
         accepted: record.accepted,
         established: record.established,
         pending: record.pending.map(Into::into),
+        ceiling: record.ceiling,
     };
     Ok((
-        Owner { election: printable(&record.election), voters: record.voters, id: record.id },
+        Owner { ensemble: printable(&record.ensemble), voters: record.voters, id: record.id },
         stored,
     ))
 }

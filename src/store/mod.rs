@@ -163,10 +163,10 @@ fn check(bytes: &[u8], owner: &Owner) -> Result<Stored, String> {
             )
         }
     })?;
-    if found.election != owner.election {
-        let (theirs, ours) = (found.election, &owner.election);
+    if found.ensemble != owner.ensemble {
+        let (theirs, ours) = (found.ensemble, &owner.ensemble);
         Err(format!(
-            "belongs to election \"{theirs}\", not \"{ours}\"; correct `election`, or use another data_dir"
+            "belongs to ensemble \"{theirs}\", not \"{ours}\"; correct `ensemble` or `election`, or use another data_dir"
         ))
     } else if found.voters != owner.voters {
         let (theirs, ours) = (found.voters, &owner.voters);

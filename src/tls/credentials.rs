@@ -11,11 +11,8 @@ use rustls::{
 use x509_parser::parse_x509_certificate;
 
 use super::{
-    explain,
-    pem::{
-        Identity, about, carries, certificates, client, names, private_key, provider, read,
-        root_store,
-    },
+    Standing, explain, guest_name,
+    pem::{Identity, about, certificates, client, names, private_key, provider, read, root_store},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +47,7 @@ pub struct Expiry {
 pub(super) struct Credentials {
     pub contents: Contents,
     pub expiry: Expiry,
+    pub standing: Standing,
     pub client: Arc<ClientConfig>,
     pub members_only: Arc<ServerConfig>,
     pub anyone: Arc<ServerConfig>,
@@ -97,18 +95,19 @@ fn server(
 
 impl Credentials {
     /// Refuses files with which the other members would refuse this node.
-    pub fn new(files: &Files, contents: Contents, election: &str) -> Result<Self, String> {
+    pub fn new(files: &Files, contents: Contents, ensemble: &str) -> Result<Self, String> {
         let roots = root_store(&files.ca, &contents.ca)?;
         let chain = certificates(&files.cert, &contents.cert)?;
         let key = private_key(&files.key, &contents.key)?;
         let (own, intermediates) = (&chain[0], &chain[1..]);
 
         // One that cannot be parsed has no names, and its reason comes below.
-        if webpki::EndEntityCert::try_from(own).is_ok() && !carries(own, election) {
+        let standing = Standing::of(own, ensemble);
+        if webpki::EndEntityCert::try_from(own).is_ok() && standing.is_none() {
             let found = Some(names(own).join(", ")).filter(|names| !names.is_empty());
             return Err(about(&files.cert)(format!(
-                "its first certificate carries {}, not the election's name; issue it with \
-                 subjectAltName=DNS:{election}, and put it before any CA's",
+                "its first certificate carries {}, not the ensemble's name; issue it with \
+                 subjectAltName=DNS:{ensemble}, or for one service DNS:NAME.guest.{ensemble}, and put it before any CA's",
                 found.as_deref().unwrap_or("no DNS name")
             )));
         }
@@ -117,7 +116,12 @@ impl Credentials {
         let anyone = clients.allow_unauthenticated().build().map_err(about(&files.ca))?;
         let servers = WebPkiServerVerifier::builder_with_provider(roots.clone(), provider());
         let servers = servers.build().map_err(about(&files.ca))?;
-        let (name, now) = (super::server_name(election)?, UnixTime::now());
+        let standing = standing.unwrap_or(Standing::Member);
+        let name = standing
+            .clone()
+            .service()
+            .map_or(ensemble.to_owned(), |service| guest_name(&service, ensemble));
+        let (name, now) = (super::server_name(&name)?, UnixTime::now());
         (members.verify_client_cert(own, intermediates, now))
             .and_then(|_| servers.verify_server_cert(own, intermediates, &name, &[], now))
             .map_err(|error| {
@@ -140,6 +144,7 @@ impl Credentials {
             client: Arc::new(client(roots, Some(identity())).map_err(mismatch)?),
             members_only: Arc::new(server(members, identity()).map_err(mismatch)?),
             anyone: Arc::new(anyone),
+            standing,
             contents,
         })
     }

@@ -3,11 +3,12 @@
 use std::{io, sync::Arc, time::Duration};
 
 use prometheus_client::metrics::counter::Counter;
+use rustls::CommonState;
 use tokio::{runtime, sync::watch};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Expiry, Files, check_member, connect, credentials::Credentials};
+use super::{Expiry, Files, NotAMember, Standing, connect, credentials::Credentials};
 use crate::transport::Stream;
 
 /// The files are polled, since Kubernetes swaps a symbolic link to change them.
@@ -17,7 +18,7 @@ const POLL: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug)]
 pub struct Tls {
     files: Arc<Files>,
-    election: Arc<str>,
+    ensemble: Arc<str>,
     current: watch::Sender<Arc<Credentials>>,
     /// Anyone can make a listener sign a handshake, so that happens on a thread of its own.
     worker: runtime::Handle,
@@ -26,15 +27,15 @@ pub struct Tls {
 
 impl Tls {
     /// Loads the files, and from then on picks up their changes.
-    pub fn start(files: Files, election: &str) -> Result<Self, String> {
-        let credentials = Credentials::new(&files, files.read()?, election)?;
+    pub fn start(files: Files, ensemble: &str) -> Result<Self, String> {
+        let credentials = Credentials::new(&files, files.read()?, ensemble)?;
         let no_thread = |error: io::Error| format!("cannot start a thread: {error}");
         let worker =
             runtime::Builder::new_current_thread().enable_time().build().map_err(no_thread)?;
         let tls = Self {
             worker: worker.handle().clone(),
             files: Arc::new(files),
-            election: election.into(),
+            ensemble: ensemble.into(),
             current: watch::Sender::new(Arc::new(credentials)),
             reload_failures: Counter::default(),
         };
@@ -52,22 +53,33 @@ impl Tls {
         self.current().expiry
     }
 
-    pub async fn connect_to_member(&self, stream: Stream) -> io::Result<Stream> {
-        connect(self.current().client.clone(), &self.election, stream).await
+    /// Set if this node's certificate covers only one service's names.
+    pub fn service(&self) -> Option<Arc<str>> {
+        self.current().standing.clone().service()
     }
 
-    pub async fn accept_member(&self, stream: Stream) -> io::Result<Stream> {
+    /// Chain validation on a server checks no name at all.
+    fn standing(&self, session: &CommonState) -> Option<Standing> {
+        Standing::of(session.peer_certificates()?.first()?, &self.ensemble)
+    }
+
+    pub async fn connect_to_member(&self, stream: Stream) -> io::Result<Stream> {
+        connect(self.current().client.clone(), &self.ensemble, stream).await
+    }
+
+    pub async fn accept_peer(&self, stream: Stream) -> io::Result<(Stream, Standing)> {
         let acceptor = TlsAcceptor::from(self.current().members_only.clone());
         let stream = AbortOnDropHandle::new(self.worker.spawn(acceptor.accept(stream))).await??;
-        check_member(stream.get_ref().1, &self.election)?;
-        Ok(Box::new(stream))
+        let stranger = || io::Error::other(NotAMember(self.ensemble.to_string()));
+        let standing = self.standing(stream.get_ref().1).ok_or_else(stranger)?;
+        Ok((Box::new(stream), standing))
     }
 
-    /// Accepts a gRPC client with or without a certificate, and says whether it is a member.
-    pub async fn accept_anyone(&self, stream: Stream) -> io::Result<(Stream, bool)> {
+    /// Accepts a gRPC client with or without a certificate.
+    pub async fn accept_anyone(&self, stream: Stream) -> io::Result<(Stream, Option<Standing>)> {
         let stream = TlsAcceptor::from(self.current().anyone.clone()).accept(stream).await?;
-        let member = check_member(stream.get_ref().1, &self.election).is_ok();
-        Ok((Box::new(stream), member))
+        let standing = self.standing(stream.get_ref().1);
+        Ok((Box::new(stream), standing))
     }
 
     async fn keep_reloading(&self) {
@@ -86,11 +98,14 @@ impl Tls {
     fn reload(&self) -> Result<(), String> {
         let contents = self.files.read()?;
         if contents != self.current().contents {
-            self.current.send_replace(Arc::new(Credentials::new(
-                &self.files,
-                contents,
-                &self.election,
-            )?));
+            let credentials = Credentials::new(&self.files, contents, &self.ensemble)?;
+            // Peers would take the same process for another, and it would never be told.
+            if credentials.standing != self.current().standing {
+                return Err(
+                    "the new certificate covers other elections, which takes a restart".to_owned()
+                );
+            }
+            self.current.send_replace(Arc::new(credentials));
             tracing::info!("loaded the changed TLS files");
         }
         Ok(())

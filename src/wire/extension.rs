@@ -9,7 +9,7 @@ use bytes::{BufMut, BytesMut};
 use super::{
     Error,
     generated::{self as peer, declined, ping, step_down},
-    notification,
+    named, notification,
 };
 use crate::{
     limits,
@@ -35,6 +35,8 @@ const RELEASE: u8 = 5;
 const STEP_DOWN: u8 = 6;
 const DECLINED: u8 = 7;
 const GOODBYE: u8 = 8;
+const REQUESTS: u8 = 9;
+const NOTICES: u8 = 10;
 
 const OBSTACLES: [(Obstacle, ping::Obstacle); 5] = [
     (Obstacle::Never, ping::Obstacle::Never),
@@ -78,23 +80,10 @@ pub(super) fn encode(message: &Message, buffer: &mut BytesMut) {
         &Message::Release(Release { tenure, successor }) => {
             seal(RELEASE, peer::Release { tenure: encode_tenure(tenure), successor }, buffer);
         }
-        Message::StepDown(request) => {
-            let successor = match &request.successor {
-                Successor::Any => None,
-                Successor::Named(name) => Some(step_down::Successor::Name(name.clone())),
-                Successor::Checked(id) => Some(step_down::Successor::Id(*id)),
-            };
-            seal(STEP_DOWN, peer::StepDown { epoch: request.epoch, successor }, buffer);
-        }
-        Message::Declined(declined) => {
-            let cause = match declined.cause {
-                Decline::Unknown => declined::Cause::Unknown,
-                Decline::Ambiguous => declined::Cause::Ambiguous,
-                Decline::Ineligible => declined::Cause::Ineligible,
-            };
-            let Declined { successor, detail, .. } = declined.clone();
-            seal(DECLINED, peer::Declined { successor, cause: cause.into(), detail }, buffer);
-        }
+        Message::StepDown(request) => seal(STEP_DOWN, encode_step_down(request), buffer),
+        Message::Declined(declined) => seal(DECLINED, encode_declined(declined), buffer),
+        Message::Requests(batch) => seal(REQUESTS, named::encode_requests(batch), buffer),
+        Message::Notices(batch) => seal(NOTICES, named::encode_notices(batch), buffer),
         Message::Goodbye(reason) => seal(GOODBYE, peer::Goodbye { reason: reason.clone() }, buffer),
     }
 }
@@ -102,7 +91,7 @@ pub(super) fn encode(message: &Message, buffer: &mut BytesMut) {
 fn encode_hello(hello: &Hello) -> peer::Hello {
     let Profile { id, name, address } = Profile::clone(&hello.sender);
     peer::Hello {
-        election: hello.election.clone(),
+        ensemble: hello.ensemble.clone(),
         voters: hello.voters.clone(),
         sender: Some(peer::Profile { id, name, address }),
         receiver: hello.receiver,
@@ -115,7 +104,6 @@ fn encode_hello(hello: &Hello) -> peer::Hello {
 }
 
 fn encode_ping(ping: &Ping) -> peer::Ping {
-    let obstacle = OBSTACLES.iter().find(|(ours, _)| Some(*ours) == ping.status.standing.obstacle);
     let addresses = ping.addresses.iter().map(|&(voter, ip)| match ip {
         IpAddr::V4(ip) => ping::Address { voter, ip: ip.octets().into() },
         IpAddr::V6(ip) => ping::Address { voter, ip: ip.octets().into() },
@@ -127,7 +115,8 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
             .map(|echo| ping::Echo { stamp: echo.stamp.0, held: nanoseconds(echo.held) }),
         epoch: ping.status.standing.epoch,
         zxid: ping.status.standing.zxid,
-        obstacle: obstacle.map_or(ping::Obstacle::None, |(_, theirs)| *theirs).into(),
+        obstacle: encode_obstacle(ping.status.standing.obstacle),
+        allowance: ping.status.allowance,
         accepted: ping.status.accepted,
         leader: ping.status.leader.as_ref().map(|leader| ping::Leader {
             tenure: encode_tenure(leader.tenure),
@@ -167,11 +156,11 @@ fn few<T>(list: Vec<T>) -> Result<Vec<T>, Error> {
     Ok(list)
 }
 
-fn decode_tenure(tenure: Option<peer::Tenure>) -> Tenure {
+pub(super) fn decode_tenure(tenure: Option<peer::Tenure>) -> Tenure {
     tenure.unwrap_or_default().into()
 }
 
-fn decode_profile(id: i64, name: &str, address: &str) -> Result<Arc<Profile>, Error> {
+pub(super) fn decode_profile(id: i64, name: &str, address: &str) -> Result<Arc<Profile>, Error> {
     Ok(Arc::new(Profile {
         id,
         name: text(name, limits::NAME)?,
@@ -204,29 +193,10 @@ pub(super) fn decode(trailer: &[u8]) -> Result<Option<Message>, Error> {
             let peer::Release { tenure, successor } = open(payload)?;
             Message::Release(Release { tenure: decode_tenure(tenure), successor })
         }
-        STEP_DOWN => {
-            let peer::StepDown { epoch, successor } = open(payload)?;
-            let successor = match successor {
-                None => Successor::Any,
-                Some(step_down::Successor::Name(name)) => {
-                    Successor::Named(text(&name, limits::NAME)?)
-                }
-                Some(step_down::Successor::Id(id)) => Successor::Checked(id),
-            };
-            Message::StepDown(StepDown { epoch, successor })
-        }
-        DECLINED => {
-            let declined: peer::Declined = open(payload)?;
-            Message::Declined(Declined {
-                successor: text(&declined.successor, limits::NAME)?,
-                cause: match declined.cause() {
-                    declined::Cause::Unknown => Decline::Unknown,
-                    declined::Cause::Ambiguous => Decline::Ambiguous,
-                    declined::Cause::Ineligible => Decline::Ineligible,
-                },
-                detail: text(&declined.detail, MAX_REASON)?,
-            })
-        }
+        STEP_DOWN => Message::StepDown(decode_step_down(open(payload)?)?),
+        DECLINED => Message::Declined(decode_declined(&open(payload)?)?),
+        REQUESTS => Message::Requests(named::decode_requests(open(payload)?)?),
+        NOTICES => Message::Notices(named::decode_notices(open(payload)?)?),
         GOODBYE => Message::Goodbye(text(&open::<peer::Goodbye>(payload)?.reason, MAX_REASON)?),
         _ => return Ok(None),
     }))
@@ -235,7 +205,7 @@ pub(super) fn decode(trailer: &[u8]) -> Result<Option<Message>, Error> {
 fn decode_hello(hello: peer::Hello) -> Result<Hello, Error> {
     let sender = hello.sender.unwrap_or_default();
     Ok(Hello {
-        election: text(&hello.election, limits::NAME)?,
+        ensemble: text(&hello.ensemble, limits::NAME)?,
         voters: few(hello.voters)?,
         sender: decode_profile(sender.id, &sender.name, &sender.address)?,
         receiver: hello.receiver,
@@ -248,8 +218,7 @@ fn decode_hello(hello: peer::Hello) -> Result<Hello, Error> {
 }
 
 fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
-    let known = OBSTACLES.iter().find(|(_, theirs)| i32::from(*theirs) == ping.obstacle);
-    let obstacle = (ping.obstacle != 0).then(|| known.map_or(Obstacle::Never, |(ours, _)| *ours));
+    let obstacle = decode_obstacle(ping.obstacle);
     let disk = match ping.disk() {
         ping::Disk::Well => Disk::Well,
         ping::Disk::Slow => Disk::Slow,
@@ -278,9 +247,62 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
                 disk,
             },
             accepted: ping.accepted,
+            allowance: ping.allowance,
             leader: leader.transpose()?,
         },
         wall: ping.wall,
         addresses: addresses.collect(),
+    })
+}
+
+pub(super) fn encode_obstacle(obstacle: Option<Obstacle>) -> i32 {
+    let known = OBSTACLES.iter().find(|(ours, _)| Some(*ours) == obstacle);
+    known.map_or(ping::Obstacle::None, |(_, theirs)| *theirs).into()
+}
+
+pub(super) fn decode_obstacle(obstacle: i32) -> Option<Obstacle> {
+    let known = OBSTACLES.iter().find(|(_, theirs)| i32::from(*theirs) == obstacle);
+    (obstacle != 0).then(|| known.map_or(Obstacle::Never, |(ours, _)| *ours))
+}
+
+pub(super) fn encode_step_down(request: &StepDown) -> peer::StepDown {
+    let successor = match &request.successor {
+        Successor::Any => None,
+        Successor::Named(name) => Some(step_down::Successor::Name(name.clone())),
+        Successor::Checked(id) => Some(step_down::Successor::Id(*id)),
+    };
+    peer::StepDown { epoch: request.epoch, successor }
+}
+
+pub(super) fn decode_step_down(
+    peer::StepDown { epoch, successor }: peer::StepDown,
+) -> Result<StepDown, Error> {
+    let successor = match successor {
+        None => Successor::Any,
+        Some(step_down::Successor::Name(name)) => Successor::Named(text(&name, limits::NAME)?),
+        Some(step_down::Successor::Id(id)) => Successor::Checked(id),
+    };
+    Ok(StepDown { epoch, successor })
+}
+
+pub(super) fn encode_declined(declined: &Declined) -> peer::Declined {
+    let cause = match declined.cause {
+        Decline::Unknown => declined::Cause::Unknown,
+        Decline::Ambiguous => declined::Cause::Ambiguous,
+        Decline::Ineligible => declined::Cause::Ineligible,
+    };
+    let Declined { successor, detail, .. } = declined.clone();
+    peer::Declined { successor, cause: cause.into(), detail }
+}
+
+pub(super) fn decode_declined(declined: &peer::Declined) -> Result<Declined, Error> {
+    Ok(Declined {
+        successor: text(&declined.successor, limits::NAME)?,
+        cause: match declined.cause() {
+            declined::Cause::Unknown => Decline::Unknown,
+            declined::Cause::Ambiguous => Decline::Ambiguous,
+            declined::Cause::Ineligible => Decline::Ineligible,
+        },
+        detail: text(&declined.detail, MAX_REASON)?,
     })
 }

@@ -3,6 +3,7 @@
 mod extension;
 pub(crate) mod generated;
 mod handshake;
+mod named;
 mod notification;
 
 use bytes::{Buf, BufMut, BytesMut};

@@ -200,7 +200,13 @@ async fn keepalives_repeat_the_revision_and_changes_raise_it() {
     cluster.start().await;
     let client = cluster[1].client();
     let watch = async |keepalive: Duration| {
-        client.raw().watch_state(WatchStateRequest { keepalive: keepalive.try_into().ok() }).await
+        client
+            .raw()
+            .watch_state(WatchStateRequest {
+                keepalive: keepalive.try_into().ok(),
+                ..Default::default()
+            })
+            .await
     };
     assert_eq!(watch(Duration::from_millis(1)).await.unwrap_err().code(), Code::InvalidArgument);
     let mut stream = watch(Duration::from_millis(50)).await.unwrap().into_inner();

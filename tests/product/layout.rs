@@ -82,8 +82,9 @@ fn the_protocol_is_pure() {
 }
 
 /// What each room of `protocol` may import, besides the words that they all share.
-const ROOMS: [(&str, &[&str]); 7] = [
-    ("node", &["fle", "zookeeper", "campaign", "mesh", "lease"]),
+const ROOMS: [(&str, &[&str]); 8] = [
+    ("names", &["lease"]),
+    ("node", &["fle", "names", "zookeeper", "campaign", "mesh", "lease"]),
     ("fle", &["lease"]),
     ("zookeeper", &["fle"]),
     ("campaign", &[]),

@@ -56,8 +56,10 @@ async fn a_flood_on_every_port_costs_neither_the_epoch_nor_a_voter_nor_memory() 
         let (client, mut queries) = (Client::new(&public).unwrap(), JoinSet::new());
         let mut stalled = Vec::new();
         for _ in 0..1_000 {
-            let request =
-                WatchStateRequest { keepalive: Duration::from_millis(50).try_into().ok() };
+            let request = WatchStateRequest {
+                keepalive: Duration::from_millis(50).try_into().ok(),
+                ..Default::default()
+            };
             stalled.push(Client::raw(&client).watch_state(request).await.unwrap());
         }
         let asker = Client::new(&public).unwrap();
@@ -142,7 +144,7 @@ async fn past_a_limit_the_refusal_is_clear_and_the_local_listener_is_unaffected(
     assert_contains(refusal.message(), &["16384 watchers"]);
     cluster[1].client().raw().watch_state(WatchStateRequest::default()).await.unwrap();
 
-    let large = ForceReelectionRequest { successor: "x".repeat(20_000), if_epoch: 0 };
+    let large = ForceReelectionRequest { successor: "x".repeat(20_000), ..Default::default() };
     assert_eq!(
         cluster[1].client().raw().force_reelection(large).await.unwrap_err().code(),
         Code::OutOfRange

@@ -4,14 +4,11 @@ use std::{
     fs,
     os::unix::fs::PermissionsExt,
     path::Path,
-    sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use electd::client::{Client, TlsOptions};
 use rcgen::{CertificateParams, Issuer, KeyPair};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::Code;
 
 use crate::harness::{
@@ -57,28 +54,10 @@ fn forge(cluster: &Cluster, out: &str, name: &str, not_after: SystemTime) {
 
 /// Whether a node answers a handshake from voter 3, which shows the certificate in `identity`.
 async fn admits(cluster: &Cluster, identity: Option<&Path>) -> bool {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(cluster.path("live/ca.crt")).unwrap()).unwrap();
-    #[expect(deprecated, reason = "the provider that the product uses")]
-    let builder = rustls::ClientConfig::builder().with_root_certificates(roots);
-    let config = match identity {
-        None => builder.with_no_client_auth(),
-        Some(directory) => {
-            let chain = vec![CertificateDer::from_pem_file(directory.join("tls.crt")).unwrap()];
-            builder
-                .with_client_auth_cert(
-                    chain,
-                    PrivateKeyDer::from_pem_file(directory.join("tls.key")).unwrap(),
-                )
-                .unwrap()
-        }
-    };
-    let stream = tokio::net::TcpStream::connect(&cluster[1].peer).await.unwrap();
-    let name = cluster[1].flags["election"].clone().try_into().unwrap();
-    let mut stream =
-        tokio_rustls::TlsConnector::from(Arc::new(config)).connect(name, stream).await.unwrap();
-    stream.write_all(&3_i64.to_be_bytes()).await.ok();
-    soon(stream.read_u8()).await.is_ok()
+    let (peer, ca) = (Peer::connect(&cluster[1].peer).await, cluster.path("live/ca.crt"));
+    let mut peer = peer.secured(&cluster[1].flags["election"], &ca, identity).await;
+    peer.write(&3_i64.to_be_bytes()).await;
+    peer.next().await.is_some()
 }
 
 #[tokio::test]

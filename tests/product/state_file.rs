@@ -20,10 +20,11 @@ const STORED: Stored = Stored {
     accepted: 1_800_000_000_002,
     established: 1_800_000_000_001,
     pending: Some(Tenure { id: 3, incarnation: 0xfeed, epoch: 1_800_000_000_002 }),
+    ceiling: 0,
 };
 
 fn owner() -> Owner {
-    Owner { election: "web".to_owned(), voters: vec![1, 2, 3], id: 2 }
+    Owner { ensemble: "web".to_owned(), voters: vec![1, 2, 3], id: 2 }
 }
 
 #[track_caller]
@@ -38,19 +39,26 @@ fn assert_refused(directory: &Path, bytes: &[u8], owner: Owner, parts: &[&str]) 
 #[test]
 fn format_version_1_opens_whole() {
     assert_eq!(format::decode(VERSION_1), Ok((owner(), STORED)));
-    assert_eq!(format::encode(&owner(), &STORED), VERSION_1);
+}
+
+#[test]
+fn the_ceiling_is_written_under_version_2() {
+    let stored = Stored { ceiling: 1_800_000_000_050_000, ..STORED };
+    let bytes = format::encode(&owner(), &stored);
+    assert_eq!((bytes[11], format::decode(&bytes)), (2, Ok((owner(), stored))));
 }
 
 #[test]
 fn what_is_written_is_read_back_even_at_the_limits() {
     let directory = tempfile::tempdir().unwrap();
-    let largest = Owner { election: "e".repeat(253), voters: vec![i64::MAX; 15], id: i64::MAX };
+    let largest = Owner { ensemble: "e".repeat(253), voters: vec![i64::MAX; 15], id: i64::MAX };
     let pending = Some(Tenure { id: i64::MIN, incarnation: u64::MAX, epoch: i64::MAX });
     let extreme = Stored {
         lease: Duration::from_secs(60),
         accepted: i64::MAX,
         established: i64::MAX,
         pending,
+        ceiling: i64::MAX,
     };
     let mut last = None;
     for stored in [STORED, extreme, STORED] {
@@ -82,13 +90,13 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
 #[test]
 fn a_file_of_a_newer_release_or_another_owner_is_refused() {
     let mut newer = VERSION_1.to_vec();
-    newer[11] = 2;
+    newer[11] = 3;
     for (bytes, owner, parts) in [
-        (&newer[..], owner(), ["format version 2", "newer electd"]),
+        (&newer[..], owner(), ["format version 3", "newer electd"]),
         (
             VERSION_1,
-            Owner { election: "db".to_owned(), ..owner() },
-            ["election \"web\", not \"db\"", "another data_dir"],
+            Owner { ensemble: "db".to_owned(), ..owner() },
+            ["ensemble \"web\", not \"db\"", "another data_dir"],
         ),
         (
             VERSION_1,

@@ -66,3 +66,25 @@ async fn run_and_the_commands_work_with_a_node_of_the_other_release() {
         until("the next epoch", async || run.log().matches("working").count() == 2).await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs tests/build-released"]
+async fn a_named_election_waits_for_a_majority_of_new_voters_and_says_so() {
+    let mut cluster = Cluster::new(3, 1);
+    (1..=3).for_each(|id| cluster[id].binary = RELEASED.to_owned());
+    cluster[4].set("ensemble", "default").set("election", "orders");
+    cluster.nodes.iter_mut().for_each(|node| node.start());
+    cluster[4]
+        .state_where("the reason", |state| state.reason.contains("upgrade node-1, node-2, node-3"))
+        .await;
+    assert_eq!(cluster[4].get("/readyz").await.0, 503);
+    let (_, epoch) = cluster[1].leader_above(0).await;
+    let (code, text) = cluster[1].cli(&["reelect", "--election=orders"]).await;
+    assert!(code == 1 && text.contains("too old"), "{text}");
+    assert_eq!(cluster[1].state().await.epoch, epoch);
+    for id in 1..=2 {
+        cluster[id].binary = binary();
+        cluster[id].start();
+    }
+    assert_eq!(cluster[4].leader_above(epoch).await.0, 4);
+}

@@ -202,7 +202,7 @@ fn message() -> impl Strategy<Value = Message> {
                 )| {
                     let sender = Arc::new(Profile { id, name, address });
                     Message::Hello(Box::new(Hello {
-                        election,
+                        ensemble: election,
                         voters,
                         sender,
                         receiver,
@@ -226,7 +226,7 @@ fn message() -> impl Strategy<Value = Message> {
                 Message::Ping(Ping {
                     stamp,
                     echo,
-                    status: Status { standing, accepted, leader },
+                    status: Status { standing, accepted, leader, allowance: accepted / 2 },
                     wall,
                     addresses: addresses.into(),
                 })

@@ -1,61 +1,86 @@
 //! An application that campaigns by the rules of docs/applications.md, and its faults.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use crate::protocol::{Answer, CampaignError, Epoch, Heartbeat, Input, NodeId, StreamId};
+use crate::protocol::{
+    Answer, CampaignError, Change, Epoch, Heartbeat, Hold, Input, Name, NodeId, StreamId,
+};
 
 use crate::world::{Event, World};
 
 pub enum Notice {
     Beat,
-    Drained(Epoch),
+    Drained(Hold),
     Answer(StreamId, Answer),
     Ended(StreamId, CampaignError),
+}
+
+#[derive(Clone, Copy)]
+struct Work {
+    epoch: Epoch,
+    /// The true time at which the application's own timer ends it. `None` until it has begun.
+    until: Option<Duration>,
+    /// It goes on to its last deadline, which is the worst that the rules allow.
+    is_revoked: bool,
 }
 
 #[derive(Default)]
 pub struct Application {
     pub host: NodeId,
+    /// What it bids for.
+    pub names: Vec<Name>,
     /// How long it takes to stop.
     pub drain: Duration,
     pub enforces_drain: bool,
     pub error: Option<CampaignError>,
-    dead: bool,
+    pub is_dead: bool,
     /// Its stream, and the sidecar process at the other end.
     stream: Option<(StreamId, u64)>,
     streams: u64,
     /// When each heartbeat of the stream was sent.
     sent: Vec<Duration>,
     interval: Option<Duration>,
-    /// Its epoch, and the true time at which its own timer ends the work.
-    holds: Option<(Epoch, Duration)>,
-    draining: bool,
-    stopped: Epoch,
+    work: BTreeMap<Name, Work>,
     backlog: Option<Vec<Notice>>,
     /// The last arrival in each direction, which keeps the stream in order.
     arrivals: [Duration; 2],
 }
 
 impl Application {
-    pub fn works(&self, now: Duration) -> Option<Epoch> {
-        self.holds.filter(|(_, until)| now < *until).map(|(epoch, _)| epoch)
+    pub fn works(&self, now: Duration, name: &str) -> Option<Epoch> {
+        self.work.get(name).filter(|work| Some(now) < work.until).map(|work| work.epoch)
+    }
+
+    fn leave_stream(&mut self) {
+        self.stream = None;
+        self.work.values_mut().for_each(|work| work.is_revoked = true);
     }
 }
 
 const STREAMS_EACH: u64 = 1 << 32;
 
 impl World {
+    /// One that campaigns for the nodes' own election.
     pub fn start_application(&mut self, host: NodeId) -> usize {
+        self.start_bidder(host, vec![self.election.clone()])
+    }
+
+    pub fn start_bidder(&mut self, host: NodeId, names: Vec<Name>) -> usize {
         let index = self.applications.len();
-        self.applications.push(Application { host, ..Application::default() });
+        self.applications.push(Application { host, names, ..Application::default() });
         self.note(format!("application {index} starts on {host}"));
         self.notify(index, Notice::Beat);
         index
     }
 
-    /// The application that holds a grant now.
+    /// The application that holds a grant of the nodes' own election now.
     pub fn worker(&self) -> Option<usize> {
-        self.applications.iter().position(|application| application.works(self.now).is_some())
+        self.holder(&self.election).map(|(index, _)| index)
+    }
+
+    pub fn holder(&self, name: &str) -> Option<(usize, Epoch)> {
+        let mut all = self.applications.iter().enumerate();
+        all.find_map(|(index, application)| Some((index, application.works(self.now, name)?)))
     }
 
     fn disturb_application(&mut self, index: usize, what: &str) {
@@ -66,17 +91,19 @@ impl World {
     /// The stream ends, but the work goes on until the grant does. It campaigns again.
     pub fn cancel_stream(&mut self, index: usize) {
         self.disturb_application(index, "loses its stream");
-        if let Some((stream, _)) = self.applications[index].stream {
-            self.tell_sidecar(index, Input::CampaignClosed(stream));
-        }
-        self.applications[index].stream = None;
+        self.close_stream(index);
+    }
+
+    fn close_stream(&mut self, index: usize) {
+        self.tell_sidecar(index, Input::CampaignClosed);
+        self.applications[index].leave_stream();
     }
 
     pub fn kill_application(&mut self, index: usize) {
         self.cancel_stream(index);
         self.disturb_application(index, "dies");
-        self.applications[index].dead = true;
-        self.applications[index].holds = None;
+        self.applications[index].is_dead = true;
+        self.applications[index].work.clear();
     }
 
     pub fn freeze_application(&mut self, index: usize) {
@@ -94,28 +121,48 @@ impl World {
     pub fn resign(&mut self, index: usize) {
         if self.applications[index].backlog.is_none() {
             self.disturb_application(index, "resigns");
-            self.stop_work(index);
+            self.stop_work(index, |_, _| true);
         }
     }
 
-    fn stop_work(&mut self, index: usize) {
+    /// Withdraws the bid for a name, or makes it if there is none.
+    pub fn toggle_bid(&mut self, index: usize, name: Name) {
         let application = &mut self.applications[index];
-        if let Some((epoch, _)) = application.holds.take() {
-            application.stopped = epoch;
-            application.draining = false;
-            self.note(format!("application {index} stops epoch {epoch}"));
-            self.heartbeat(index);
+        if application.backlog.is_some() {
+            return;
+        }
+        let change = if application.names.contains(&name) {
+            application.names.retain(|other| *other != name);
+            Change::Withdraw(name)
+        } else {
+            application.names.push(name.clone());
+            Change::Bid(name, 0)
+        };
+        self.note(format!("application {index}: {change:?}"));
+        self.heartbeat(index, vec![change]);
+    }
+
+    fn stop_work(&mut self, index: usize, is_over: impl Fn(&Name, &Work) -> bool) {
+        let over = self.applications[index].work.extract_if(.., |name, work| is_over(name, work));
+        let holds: Vec<_> = over.map(|(name, work)| Hold { name, epoch: work.epoch }).collect();
+        for Hold { name, epoch } in &holds {
+            self.note(format!("application {index} stops epoch {epoch}{}", self.naming(name)));
+        }
+        if !holds.is_empty() {
+            self.heartbeat(index, holds.into_iter().map(Change::Stopped).collect());
         }
     }
 
-    fn heartbeat(&mut self, index: usize) {
+    fn naming(&self, name: &Name) -> String {
+        if *name == self.election { String::new() } else { format!(" of {name}") }
+    }
+
+    fn heartbeat(&mut self, index: usize, changes: Vec<Change>) {
         let application = &mut self.applications[index];
-        let Some((stream, _)) = application.stream else { return };
         application.sent.push(self.now);
-        let (sequence, stopped_epoch) = (application.sent.len() as u64, application.stopped);
-        let heartbeat =
-            Heartbeat { sequence, stopped_epoch, enforces_drain: application.enforces_drain };
-        self.tell_sidecar(index, Input::Heartbeat(stream, heartbeat));
+        let sequence = application.sent.len() as u64;
+        let heartbeat = Heartbeat { sequence, enforces_drain: application.enforces_drain };
+        self.tell_sidecar(index, |stream| Input::Heartbeat(stream, heartbeat, changes));
     }
 
     fn delay_on_stream(&mut self, index: usize, direction: usize) -> Duration {
@@ -125,10 +172,13 @@ impl World {
         *last - self.now
     }
 
-    fn tell_sidecar(&mut self, index: usize, input: Input) {
-        let delay = self.delay_on_stream(index, 0);
-        let Application { host: id, stream, .. } = self.applications[index];
-        self.schedule(delay, Event::ToSidecar { id, incarnation: stream.unwrap().1, input });
+    fn tell_sidecar(&mut self, index: usize, input: impl FnOnce(StreamId) -> Input) {
+        if let Application { host: id, stream: Some((stream, incarnation)), .. } =
+            self.applications[index]
+        {
+            let delay = self.delay_on_stream(index, 0);
+            self.schedule(delay, Event::ToSidecar { id, incarnation, input: input(stream) });
+        }
     }
 
     pub fn tell_application(&mut self, stream: StreamId, notice: Notice) {
@@ -138,25 +188,23 @@ impl World {
     }
 
     pub fn notify(&mut self, index: usize, notice: Notice) {
-        let application = &mut self.applications[index];
-        if application.dead {
+        let (application, now) = (&mut self.applications[index], self.now);
+        if application.is_dead {
             return;
         }
         if let Some(backlog) = &mut application.backlog {
             return backlog.push(notice);
         }
         let stream = application.stream.map(|(stream, _)| stream);
-        if application.works(self.now).is_none() {
-            self.stop_work(index);
-        }
+        self.stop_work(index, |_, work| work.until.map_or(work.is_revoked, |until| now >= until));
         match notice {
             Notice::Beat => self.beat(index),
-            Notice::Drained(epoch) if self.applications[index].works(self.now) == Some(epoch) => {
-                self.stop_work(index);
+            Notice::Drained(hold) => {
+                self.stop_work(index, |name, work| (name, work.epoch) == (&hold.name, hold.epoch));
             }
             Notice::Answer(from, answer) if stream == Some(from) => self.answered(index, answer),
             Notice::Ended(from, error) if stream == Some(from) => {
-                self.applications[index].stream = None;
+                self.applications[index].leave_stream();
                 self.applications[index].error = Some(error);
             }
             _ => {}
@@ -166,49 +214,65 @@ impl World {
     fn beat(&mut self, index: usize) {
         let host = self.applications[index].host;
         let (sidecar, lease) = (self.incarnation(host), self.host(host).lease);
-        let application = &mut self.applications[index];
-        application.stream.take_if(|(_, incarnation)| *incarnation != sidecar);
+        let (application, mut bids) = (&mut self.applications[index], Vec::new());
+        if application.stream.is_some_and(|(_, incarnation)| incarnation != sidecar) {
+            application.leave_stream();
+        }
         let interval = application.interval.unwrap_or(lease / 10);
         if application.stream.is_none() && sidecar != 0 {
             application.streams += 1;
             let stream = index as u64 * STREAMS_EACH + application.streams;
             application.stream = Some((stream, sidecar));
             application.sent.clear();
-            self.tell_sidecar(index, Input::CampaignOpened(stream));
+            bids.extend(application.names.iter().map(|name| Change::Bid(name.clone(), 0)));
+            self.tell_sidecar(index, Input::CampaignOpened);
         }
-        self.heartbeat(index);
+        self.heartbeat(index, bids);
         self.schedule(interval, Event::ToApplication { index, notice: Notice::Beat });
     }
 
     fn answered(&mut self, index: usize, answer: Answer) {
         let application = &self.applications[index];
-        let sent = application.sent[answer.sequence as usize - 1];
-        let until = sent + self.host(application.host).counted_by_application(answer.valid_for);
-        let (host, holds, stopped) = (application.host, application.holds, application.stopped);
-        self.applications[index].interval = Some(answer.heartbeat_interval);
-        if answer.epoch == 0 || answer.epoch == stopped {
-            return;
+        let (sent, host) = (application.sent[answer.sequence as usize - 1], application.host);
+        let until = sent + self.host(host).counted_by_application(answer.valid_for);
+        let application = &mut self.applications[index];
+        application.interval = Some(answer.heartbeat_interval);
+        for hold in &answer.revoked {
+            application
+                .work
+                .entry(hold.name.clone())
+                .and_modify(|work| work.is_revoked |= work.epoch == hold.epoch);
         }
-        match holds {
-            Some((epoch, earlier)) if epoch == answer.epoch => {
-                self.applications[index].holds = Some((epoch, until.max(earlier)));
-            }
-            _ if until <= self.now => return,
-            _ => {
-                self.note(format!("application {index} WORKS in epoch {}", answer.epoch));
-                self.check_nobody_works("a grant");
-                let leader = self.leader();
-                assert!(
-                    leader.is_none_or(|l| l == (host, answer.epoch)),
-                    "P1: a grant while {leader:?} leads"
-                );
-                self.applications[index].holds = Some((answer.epoch, until));
-            }
+        for Hold { name, epoch } in answer.granted {
+            assert_eq!(
+                application.works(self.now, &name),
+                None,
+                "P1: {name} is granted while it works"
+            );
+            application.work.insert(name, Work { epoch, until: None, is_revoked: false });
         }
-        if answer.stop_requested && !std::mem::replace(&mut self.applications[index].draining, true)
-        {
-            let notice = Notice::Drained(answer.epoch);
+        let extended =
+            application.work.iter().filter(|(_, work)| !work.is_revoked && until > self.now);
+        for (name, work) in extended.map(|(name, work)| (name.clone(), *work)).collect::<Vec<_>>() {
+            if work.until.is_none() {
+                self.note(format!(
+                    "application {index} WORKS in epoch {}{}",
+                    work.epoch,
+                    self.naming(&name)
+                ));
+                self.check_grant(host, &name, work.epoch);
+            }
+            self.applications[index]
+                .work
+                .insert(name, Work { until: work.until.max(Some(until)), ..work });
+        }
+        for hold in answer.stop_requested {
+            let notice = Notice::Drained(hold);
             self.schedule(self.applications[index].drain, Event::ToApplication { index, notice });
+        }
+        if let Some((_, error)) = answer.refused.first() {
+            self.applications[index].error = Some(*error);
+            self.close_stream(index);
         }
     }
 }

@@ -1,8 +1,11 @@
 //! Checks P1, P2 and P4 after every step, in true time, from outside the nodes.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use crate::protocol::{Epoch, Message, NodeId};
+use crate::protocol::{Epoch, Message, Name, NodeId, Notice, Owner, Request};
 
 use crate::{
     host::Host,
@@ -29,6 +32,9 @@ pub struct Checker {
     pub only_safety: bool,
     /// When each ZooKeeper server was last in the state LEADING.
     pub said_leading: [Option<Duration>; MAX_ID],
+    /// For each name, the last epoch that an application began to work in, and its last leadership.
+    pub granted: BTreeMap<Name, Epoch>,
+    pub led: BTreeMap<Name, (NodeId, Epoch)>,
     reign: Option<Reign>,
     history: Vec<(NodeId, Epoch)>,
     /// Leaderships that their holders told peers of. One can begin and end between two publications.
@@ -89,11 +95,21 @@ impl Checker {
     }
 
     /// A voter that has promised a rival, or itself, cannot count for the leader until that ends.
-    pub fn sent(&mut self, now: Duration, sender: NodeId, message: &Message) {
+    pub fn sent(
+        &mut self,
+        now: Duration,
+        (sender, receiver): (NodeId, NodeId),
+        own: &Name,
+        message: &Message,
+    ) {
+        let mut promised = Vec::new();
+        let mut claimed = |epoch, established: bool| {
+            self.announced.extend(established.then_some((sender, epoch)));
+            promised.push((sender, epoch));
+        };
         match message {
-            Message::Claim(claim) if claim.established => {
-                self.announced.extend([(sender, claim.epoch)])
-            }
+            Message::Claim(claim) => claimed(claim.epoch, claim.established),
+            Message::Grant(grant) => promised.push((grant.tenure.id, grant.tenure.epoch)),
             Message::Ping(ping) => {
                 let led = ping
                     .status
@@ -102,14 +118,29 @@ impl Checker {
                     .map(|leader| (leader.tenure.id, leader.tenure.epoch));
                 self.announced.extend(led.filter(|(id, _)| *id == sender));
             }
+            Message::Requests(batch) => batch.items.iter().for_each(|request| match request {
+                Request::Claim { name, epoch, established } if name == own => {
+                    claimed(*epoch, *established)
+                }
+                _ => {}
+            }),
+            Message::Notices(batch) => batch.items.iter().for_each(|notice| match notice {
+                Notice::Grant { name, epoch }
+                | Notice::Vote { name, accepted: epoch, granted: true }
+                    if name == own =>
+                {
+                    promised.push((receiver, *epoch));
+                }
+                Notice::Owner(name, Owner::Held(tenure, _))
+                    if name == own && tenure.id == sender =>
+                {
+                    self.announced.insert((sender, tenure.epoch));
+                }
+                _ => {}
+            }),
             _ => {}
         }
-        let promised = match message {
-            Message::Grant(grant) => (grant.tenure.id, grant.tenure.epoch),
-            Message::Claim(claim) => (sender, claim.epoch),
-            _ => return,
-        };
-        if self.history.last() != Some(&promised) {
+        if promised.iter().any(|tenure| self.history.last() != Some(tenure)) {
             self.disturbed(now, sender);
         }
     }
@@ -149,7 +180,7 @@ impl World {
         if let Some(other) = self.checker.reign {
             panic!("P1: {id} leads while {} does, until {:?}", other.id, other.until);
         }
-        self.check_nobody_works("a new leader");
+        self.check_nobody_works(&self.election, "a new leader");
         assert!(
             !self.checker.history.contains(&(id, own.epoch)) || self.checker.epochs_may_fall,
             "P2: {id} leads epoch {} a second time",
@@ -169,10 +200,9 @@ impl World {
         self.checker.excused[id as usize].take_if(|since| *since + lease < now);
     }
 
-    pub fn check_nobody_works(&self, newcomer: &str) {
-        if let Some(other) = self.applications.iter().find(|other| other.works(self.now).is_some())
-        {
-            panic!("P1: {newcomer} while an application on {} holds a grant", other.host);
+    pub fn check_nobody_works(&self, name: &str, newcomer: &str) {
+        if let Some((index, epoch)) = self.holder(name) {
+            panic!("P1: {newcomer} of {name} while application {index} works in epoch {epoch}");
         }
     }
 

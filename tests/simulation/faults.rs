@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::protocol::NodeId;
+use crate::protocol::{Name, NodeId};
 
 use crate::{ms, network::Path, world::World};
 
@@ -18,6 +18,8 @@ faults! {
     Cut,
     OneWay,
     Break,
+    /// Connections are reset, and can be made again at once.
+    Reset,
     Isolate,
     /// Answers to one node take a good part of a lease.
     Lag,
@@ -42,6 +44,8 @@ faults! {
     Unwell,
     Progress,
     Application,
+    /// An application withdraws a bid, or makes another.
+    Bid,
     /// Nodes claim whatever the votes say. Safety must not rest on those.
     Whim,
 }
@@ -52,6 +56,8 @@ pub struct Plan {
     pub leases: Vec<Duration>,
     pub delay: Duration,
     pub disk_delay: Duration,
+    /// The elections beside the nodes' own.
+    pub names: Vec<Name>,
 }
 
 impl World {
@@ -80,6 +86,12 @@ impl World {
                 self.set_path(id, other, Path::Broken);
                 self.set_path(other, id, Path::Broken);
             }
+            Fault::Reset => {
+                let all = self.random.bool();
+                self.ids()
+                    .filter(|node| *node != id && (all || *node == other))
+                    .for_each(|node| self.reset(id, node));
+            }
             Fault::Isolate => self.isolate(id),
             Fault::Lag => {
                 let lag = self.up_to(lease / 2);
@@ -93,16 +105,25 @@ impl World {
             Fault::Restart => self.restart(id),
             Fault::RestartPending => {
                 let Some(leader) = leader else { return false };
+                self.heal();
                 self.narrow(leader, None);
                 self.run(lease * 11 / 10);
                 let is_cut_off = |id: &NodeId| self.host(*id).voter && !self.connected(leader, *id);
                 let Some(voter) = self.ids().find(is_cut_off) else { return false };
-                self.claim_on_a_whim(other, self.host(voter).file.map_or(0, |file| file.accepted));
+                // The rival's claim waits at the other voters until their promises have run out.
                 self.narrow(leader, Some(voter));
-                let pause = self.up_to(lease / 2);
-                self.run(pause);
+                let pause = self.up_to(lease / 4);
+                self.run(lease / 2 + pause);
+                let above = self.host(voter).file.map_or(0, |file| file.accepted);
+                self.claim_on_a_whim(
+                    other,
+                    &self.election.clone(),
+                    above.max(self.checker.last_epoch()),
+                );
+                self.run(plan.delay * 4 + plan.disk_delay * 3);
                 self.restart(voter);
                 self.join(leader, voter);
+                self.run(lease / 2);
             }
             Fault::ShutDown => {
                 self.shut_down(id);
@@ -163,15 +184,29 @@ impl World {
             Fault::Progress => self.report(id, self.host(id).zxid + other),
             Fault::Application if self.applications.is_empty() => return false,
             Fault::Application => self.trouble_an_application(lease),
+            Fault::Bid => {
+                let bidders = (0..self.applications.len())
+                    .filter(|index| !self.applications[*index].names.contains(&self.election));
+                let Some(index) = self.random.choice(bidders.collect::<Vec<_>>()) else {
+                    return false;
+                };
+                let name = self.random.choice(&plan.names).unwrap();
+                self.toggle_bid(index, name.clone());
+            }
             Fault::Whim => {
                 // The last epoch again, or the next, or one that is surely new; and some the same.
-                let step = self.random.choice([-1, 0, 0, 1_000]).unwrap();
-                let accepted = self.hosts.iter().filter_map(|host| Some(host.file?.accepted)).max();
+                // Without state files, P2 covers no epoch that is a lease ahead of the clocks.
+                let leap = if plan.faults.contains(&Fault::Wipe) { 5 } else { 1_000 };
+                let step = self.random.choice([-1, 0, 0, leap]).unwrap();
+                let stored = self.hosts.iter().filter_map(|host| host.file);
+                let stored =
+                    stored.map(|file| if self.is_named() { file.ceiling } else { file.accepted });
+                let stored = stored.max().filter(|_| leap > 5 || !self.is_named());
                 let above =
-                    self.random.choice([self.checker.last_epoch(), accepted.unwrap_or(0)]).unwrap()
+                    self.random.choice([self.checker.last_epoch(), stored.unwrap_or(0)]).unwrap()
                         + step;
                 for node in [anyone, other] {
-                    self.claim_on_a_whim(node, above.max(0));
+                    self.claim_on_a_whim(node, &self.election.clone(), above.max(0));
                 }
             }
         }
@@ -196,16 +231,16 @@ impl World {
     fn trouble_an_application(&mut self, lease: Duration) {
         let any = self.random.usize(..self.applications.len());
         let index = self.worker().filter(|_| self.random.u8(..4) > 0).unwrap_or(any);
-        let host = self.applications[index].host;
+        let (host, names) = (self.applications[index].host, self.applications[index].names.clone());
         match self.random.u8(..6) {
             0 => self.freeze_application(index),
             1 => self.cancel_stream(index),
             2 => self.resign(index),
             3 => self.applications[index].drain = self.up_to(lease * 2),
-            4 => drop(self.start_application(host)),
+            4 => drop(self.start_bidder(host, names)),
             _ => {
                 self.kill_application(index);
-                self.start_application(host);
+                self.start_bidder(host, names);
             }
         }
     }

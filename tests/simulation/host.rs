@@ -2,9 +2,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::protocol::{Candidacy, Epoch, Input, Node, NodeId, Now, Stored, Time, View};
+use crate::protocol::{Candidacy, Epoch, Input, Name, Node, NodeId, Now, Stored, Time, View};
 
-use crate::{LEASE, ms, server::Server};
+use crate::{LEASE, board::Board, ms, server::Server};
 
 pub struct Host {
     pub id: NodeId,
@@ -15,6 +15,8 @@ pub struct Host {
     pub zxid: i64,
     pub well: bool,
     pub by_name: bool,
+    /// What its certificate is limited to.
+    pub service: Option<Name>,
     /// It runs a ZooKeeper server, and not electd.
     pub is_server: bool,
     /// Its electd has `zoo_cfg`.
@@ -52,6 +54,7 @@ pub struct Process {
     /// It will freeze between its next renewal and publishing that, until this long after the
     /// lease that its readers know of has run out.
     pub hold_up: Option<Duration>,
+    pub board: Board,
 }
 
 impl Host {
@@ -65,6 +68,7 @@ impl Host {
             zxid: 0,
             well: true,
             by_name: false,
+            service: None,
             is_server: false,
             zoo_cfg: false,
             voters: None,

@@ -15,12 +15,14 @@ mod shipped {
 }
 
 mod application;
+mod board;
 mod campaigns;
 mod checker;
 mod codec;
 mod extremes;
 mod faults;
 mod host;
+mod names;
 mod network;
 mod patterns;
 mod rules;

@@ -88,6 +88,13 @@ impl World {
         self.set_path(b, a, Path::Open);
     }
 
+    pub fn reset(&mut self, a: NodeId, b: NodeId) {
+        let paths = [self.path(a, b), self.path(b, a)];
+        self.set_path(a, b, Path::Broken);
+        self.set_path(a, b, paths[0]);
+        self.set_path(b, a, paths[1]);
+    }
+
     pub fn isolate(&mut self, id: NodeId) {
         self.ids().filter(|other| *other != id).for_each(|other| self.cut(id, other));
     }
@@ -211,6 +218,7 @@ impl World {
         let (host, peer) = (self.pipes[pipe][side].host, self.pipes[pipe][1 - side].host);
         let current = self.incarnation(host);
         let connection = Connection { serial: pipe as u64, peer, dialled: side == 0 };
+        let service = self.host(peer).service.clone();
         let end = &mut self.pipes[pipe][side];
         if end.incarnation != current {
             // A host that is up again resets what its last process left behind.
@@ -222,7 +230,7 @@ impl World {
         let input = match packet {
             Packet::Open => {
                 end.open = true;
-                Input::Opened(connection, IpAddr::from([192, 0, 2, peer as u8]))
+                Input::Opened(connection, IpAddr::from([192, 0, 2, peer as u8]), service)
             }
             _ if !end.open => return,
             Packet::Data(mut message) => {

@@ -1,4 +1,5 @@
-//! Every pattern of cut links, from a cold start and under a settled leader.
+//! Every pattern of cut links, from a cold start and under a settled leader, in the ensemble's
+//! election and in a named one.
 
 use crate::protocol::{Candidacy, NodeId};
 
@@ -44,6 +45,11 @@ fn expect_outcome(mut world: World, before: Option<(NodeId, i64)>) {
 }
 
 fn check(ensemble: impl Fn() -> World, pattern: u64) {
+    check_one(&ensemble, pattern);
+    check_one(|| ensemble().named(), pattern);
+}
+
+fn check_one(ensemble: impl Fn() -> World, pattern: u64) {
     let mut cold = ensemble();
     cut(&mut cold, pattern);
     cold.start_all();

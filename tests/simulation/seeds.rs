@@ -18,16 +18,39 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
+/// What only named elections reach.
+const OF_NAMES: [Rare; 7] = [
+    Rare::BackingHeldOthersBack,
+    Rare::NamedClaimRefused,
+    Rare::NamedClaimMetCeiling,
+    Rare::NamedClaimOutvoted,
+    Rare::HoldLapsed,
+    Rare::SessionRanOut,
+    Rare::SessionCarried,
+];
+
 #[test]
 fn random_faults_keep_every_promise() {
-    let (seeds, totals) = (seeds(SEEDS), Mutex::new(vec![0; FAULTS.len() + Rare::ALL.len()]));
+    run_seeds(false);
+}
+
+#[test]
+fn named_elections_keep_every_promise() {
+    run_seeds(true);
+}
+
+fn run_seeds(named: bool) {
+    let faults: Vec<_> = FAULTS.iter().filter(|fault| named || **fault != Fault::Bid).collect();
+    let rares: Vec<_> = Rare::ALL.iter().filter(|rare| OF_NAMES.contains(rare) == named).collect();
+    let (seeds, totals) = (seeds(SEEDS), Mutex::new(vec![0; faults.len() + rares.len()]));
     in_parallel("seed", seeds.clone(), |seed| {
-        let (world, inflicted) = story(seed);
-        let counts = inflicted.into_iter().chain(Rare::ALL.iter().map(|rare| world.reached(*rare)));
+        let (world, inflicted) = story(seed, named);
+        let counts = faults.iter().map(|fault| inflicted[**fault as usize]);
+        let counts = counts.chain(rares.iter().map(|rare| world.reached(**rare)));
         totals.lock().unwrap().iter_mut().zip(counts).for_each(|(total, count)| *total += count);
     });
-    let faults = FAULTS.iter().map(|fault| format!("fault: {fault:?}"));
-    let names = faults.chain(Rare::ALL.iter().map(|rare| rare.words().to_owned()));
+    let names = faults.iter().map(|fault| format!("fault: {fault:?}"));
+    let names = names.chain(rares.iter().map(|rare| rare.words().to_owned()));
     let table: Vec<_> = totals.into_inner().unwrap().into_iter().zip(names).collect();
     table.iter().for_each(|(count, name)| println!("{count:10}  {name}"));
     let unreached: Vec<_> = table.iter().filter(|(count, _)| *count == 0).collect();
@@ -44,7 +67,7 @@ fn a_seed_replays_exactly() {
         let outcome = |(world, _): (World, _)| {
             (world.now, world.leader(), world.pipes.len(), world.random.get_seed())
         };
-        assert_eq!(outcome(story(seed)), outcome(story(seed)));
+        assert_eq!(outcome(story(seed, seed >= 10)), outcome(story(seed, seed >= 10)));
     }
 }
 
@@ -80,8 +103,8 @@ fn harmless_faults_never_change_the_epoch() {
 }
 
 /// Also gives how often each fault was inflicted.
-fn story(seed: u64) -> (World, Vec<u64>) {
-    let ((mut world, plan), mut inflicted) = (ensemble(seed), vec![0; FAULTS.len()]);
+fn story(seed: u64, named: bool) -> (World, Vec<u64>) {
+    let ((mut world, plan), mut inflicted) = (ensemble(seed, named), vec![0; FAULTS.len()]);
     world.start_all();
     let lease = plan.leases[0];
     if world.random.bool() {
@@ -109,10 +132,13 @@ fn story(seed: u64) -> (World, Vec<u64>) {
     (world, inflicted)
 }
 
-fn ensemble(seed: u64) -> (World, Plan) {
+fn ensemble(seed: u64, named: bool) -> (World, Plan) {
     let mut random = fastrand::Rng::with_seed(seed);
     let voters = random.choice([1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]).unwrap();
     let mut world = World::new(voters, random.choice([0, 0, 1, 2, 3]).unwrap());
+    if named {
+        world = world.named();
+    }
     world.note(format!(
         "seed {seed}; replay it with SEEDS={seed}..{}, and TRACE=1 for messages",
         seed + 1
@@ -139,6 +165,7 @@ fn ensemble(seed: u64) -> (World, Plan) {
         delay: (lease / random.choice([10_000, 1_000, 80]).unwrap()).min(shortest / 40),
         disk_delay: (lease / random.choice([5_000, 500, 50]).unwrap()).min(shortest / 25),
         faults,
+        names: (0..3).filter(|_| named).map(|index| format!("orders/{index}").into()).collect(),
     };
     let wild_clocks = plan.faults.contains(&Fault::StepWallClock);
     world.checker.epochs_may_fall = wild_clocks && plan.faults.contains(&Fault::Wipe);
@@ -165,11 +192,16 @@ fn ensemble(seed: u64) -> (World, Plan) {
         host.uptime = Duration::from_micros(random.u64(..100_000_000));
         host.wall += random.i64(0..=skew);
         host.disk_delay = plan.disk_delay;
+        host.service = (named && !host.voter && random.bool()).then(|| "orders".into());
     }
     world.random = random;
     for id in world.ids() {
         if world.host(id).candidacy == Candidacy::Campaign {
             world.start_application(id);
+        }
+        for _ in 0..if named { world.random.choice([0, 1, 1, 2]).unwrap() } else { 0 } {
+            let names = plan.names.iter().filter(|_| world.random.u8(..3) > 0).cloned().collect();
+            world.start_bidder(id, names);
         }
     }
     (world, plan)
@@ -213,6 +245,9 @@ fn recover(world: &mut World, plan: &Plan) {
         }
     }
 
+    for name in &plan.names {
+        world.expect_holder(name, lease * 2);
+    }
     let (leader, epoch) = world.leader().unwrap();
     let exchanges = plan.delay * 10 + plan.disk_delay * 4;
     // With links cut, voters that hear no candidate keep the others in their final wait.

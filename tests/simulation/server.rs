@@ -198,7 +198,7 @@ impl World {
                 process.wake = now + TICK;
                 server.tick(now);
             }
-            Input::Opened(connection, _) => server.opened(connection),
+            Input::Opened(connection, ..) => server.opened(connection),
             Input::Closed(connection, _) => {
                 server.connections.retain(|_, open| *open != connection)
             }

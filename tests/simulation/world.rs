@@ -9,8 +9,8 @@ use std::{
 };
 
 use crate::protocol::{
-    self, Candidacy, Config, Declined, Epoch, Input, Message, Node, NodeId, Output, Profile, Rare,
-    StepDown, Successor, View,
+    self, Candidacy, Config, Declined, Epoch, Input, Message, Name, Node, NodeId, Output, Profile,
+    Rare, StepDown, Successor, Topic, View,
 };
 
 use crate::{
@@ -23,6 +23,7 @@ use crate::{
 };
 
 pub const MAX_ID: usize = 12;
+const ENSEMBLE: &str = "simulated";
 
 pub enum Event {
     Connect { from: NodeId, incarnation: u64, to: NodeId },
@@ -37,6 +38,8 @@ pub enum Event {
 type Tamper = Box<dyn Fn(NodeId, &mut Message)>;
 
 pub struct World {
+    /// Every node's own election.
+    pub election: Name,
     /// True time.
     pub now: Duration,
     pub random: fastrand::Rng,
@@ -103,6 +106,7 @@ impl World {
     pub fn new(voters: usize, guests: usize) -> Self {
         let hosts = (1..=voters + guests).map(|id| Host::new(id as NodeId, id <= voters));
         Self {
+            election: ENSEMBLE.into(),
             now: Duration::ZERO,
             random: fastrand::Rng::with_seed(0),
             delay: Duration::from_micros(200),
@@ -133,6 +137,16 @@ impl World {
         let mut world = Self::new(3, guests);
         (1..=3).for_each(|id| world.host_mut(id).candidacy = Candidacy::Never);
         world
+    }
+
+    /// The same nodes, with a named election as their own. They also follow every name.
+    pub fn named(mut self) -> Self {
+        self.election = "orders".into();
+        self
+    }
+
+    pub fn is_named(&self) -> bool {
+        *self.election != *ENSEMBLE
     }
 
     /// Starts every node, and runs until there is a leader and all is quiet.
@@ -227,7 +241,9 @@ impl World {
         let host = self.host(id);
         let voters = self.hosts.iter().filter(|host| host.voter).map(|host| host.id).collect();
         let config = Config {
-            election: "simulated".to_owned(),
+            ensemble: ENSEMBLE.into(),
+            election: self.election.clone(),
+            service: host.service.clone(),
             me: profile(id),
             incarnation: self.starts,
             voters: host.voters.clone().unwrap_or(voters).into_iter().map(profile).collect(),
@@ -262,8 +278,12 @@ impl World {
             backlog: None,
             writing: None,
             hold_up: None,
+            board: Default::default(),
         });
         self.note(line);
+        if self.is_named() {
+            self.input(id, Input::Subscribe(Topic::Prefix("orders/".into())));
+        }
     }
 
     pub fn kill(&mut self, id: NodeId) {
@@ -329,7 +349,7 @@ impl World {
 
     pub fn report(&mut self, id: NodeId, zxid: i64) {
         self.host_mut(id).zxid = zxid;
-        self.input(id, Input::Progress(zxid));
+        self.input(id, Input::Progress(self.election.clone(), zxid));
     }
 
     pub fn shut_down(&mut self, id: NodeId) {
@@ -345,7 +365,7 @@ impl World {
         self.checker.excuse_epoch(epoch);
         let successor =
             successor.map_or(Successor::Any, |id| Successor::Named(format!("node-{id}")));
-        self.input(via, Input::StepDown(StepDown { epoch, successor }));
+        self.input(via, Input::StepDown(self.election.clone(), StepDown { epoch, successor }));
     }
 
     /// The node that would answer `is_leader` now.
@@ -472,13 +492,13 @@ impl World {
     }
 
     /// Makes a running node claim the epoch after `above`, whatever the votes say.
-    pub fn claim_on_a_whim(&mut self, id: NodeId, above: Epoch) {
+    pub fn claim_on_a_whim(&mut self, id: NodeId, name: &Name, above: Epoch) {
         let now = self.host(id).clocks(self.now);
         if let Some(Process { program: Program::Electd(node, _), backlog: None, .. }) =
             &mut self.host_mut(id).process
         {
-            node.claim_on_a_whim(now, above);
-            self.note(format!("{id} claims above {above} on a whim"));
+            node.claim_on_a_whim(now, name, above);
+            self.note(format!("{id} claims {name} above {above} on a whim"));
             self.stepped(id);
         }
     }
@@ -515,20 +535,23 @@ impl World {
 
     fn publish(&mut self, id: NodeId) {
         let now = self.host(id).clocks(self.now);
-        let Some(Process { program: Program::Electd(node, view), backlog: None, wake, .. }) =
-            &mut self.hosts[id as usize - 1].process
+        let Some(Process {
+            program: Program::Electd(node, view), backlog: None, wake, board, ..
+        }) = &mut self.hosts[id as usize - 1].process
         else {
             return;
         };
         node.publish(now, view);
         let (deadline, outputs) =
             (node.deadline(), Vec::from_iter(std::iter::from_fn(|| node.next_output())));
+        board.take(&outputs, node.shown_until());
         if deadline <= now.monotonic {
             *wake = self.now;
         } else {
             self.arm(id);
         }
         self.check(id);
+        self.check_board(id);
         self.carry_out_all(id, outputs);
     }
 
@@ -561,7 +584,7 @@ impl World {
         match output {
             Output::Dial(to, _) => self.dial(id, to),
             Output::Send(connection, message) => {
-                self.checker.sent(self.now, id, &message);
+                self.checker.sent(self.now, (id, connection.peer), &self.election, &message);
                 if let Some(narrator) = &mut self.narrator {
                     narrator.sent(self.now, id, connection.peer, &message);
                 }
@@ -584,9 +607,10 @@ impl World {
             Output::EndCampaign(stream, error) => {
                 self.tell_application(stream, Notice::Ended(stream, error))
             }
-            Output::Declined(declined) => self.declined.push(declined),
+            Output::Declined(_, declined) => self.declined.push(declined),
             Output::Event(protocol::Event::Rare(rare)) => self.rare[rare as usize] += 1,
             Output::Event(_) | Output::Remember(_) | Output::Exit => {}
+            Output::Leader(..) | Output::Complete(..) | Output::Members(..) => {}
         }
     }
 }

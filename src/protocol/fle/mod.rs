@@ -180,13 +180,17 @@ impl Election {
                 silence: now.since(heard),
             },
         );
+        let allowance = step.grantor.as_ref().map_or(0, |grantor| grantor.allowance(step.now));
         let tenure = leader.as_ref().map(|leader| leader.tenure);
         let audience = match self.announced.replace((standing, tenure)) {
             Some(before) if before == (standing, tenure) => Audience::Nobody,
             Some((_, before)) if before == tenure => Audience::Voters,
             _ => Audience::All,
         };
-        (Status { standing, accepted: self.accepted(step.grantor.as_ref()), leader }, audience)
+        (
+            Status { standing, accepted: self.accepted(step.grantor.as_ref()), leader, allowance },
+            audience,
+        )
     }
 
     pub fn deadline(&self, now: Time, config: &Config) -> Time {
@@ -205,7 +209,7 @@ impl Election {
         let (sender, now) = (connection.peer, step.now.monotonic);
         let from_voter = step.config.voters.contains(sender);
         match report {
-            Report::Linked(contact) => {
+            Report::Linked(contact) if contact.service.is_none() => {
                 self.peers.link(contact.clone(), from_voter);
                 self.role.claimant_mut().into_iter().for_each(|claimant| claimant.hurry());
             }
@@ -219,7 +223,7 @@ impl Election {
                     Field { config: step.config, peers: &self.peers, own: self.own_rank(step) };
                 self.chooser.link_dropped(now, sender, &field);
             }
-            Report::Pinged { status, is_live, sent } => {
+            Report::Pinged { status, is_live, sent, .. } => {
                 self.peers.change(sender, |peer| peer.pinged(status, *is_live, *sent));
                 if let Some(leader) = status.leader.as_ref().filter(|_| from_voter) {
                     self.note_established(leader.tenure, step);
@@ -412,7 +416,6 @@ impl Election {
         let leads = self.lead(step.config).is_some_and(|lead| lead.epoch == epoch);
         if leads && let Some(handover) = self.role.begin_handover(None, step) {
             handover.is_hidden = true;
-            step.outputs.note(Rare::LapseSeenByReaders);
         }
         leads
     }

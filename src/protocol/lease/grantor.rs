@@ -4,6 +4,7 @@ use core::{cmp::Reverse, time::Duration};
 
 use super::{
     Claim, Disk, Epoch, Grant, Refusal, Stored, Tenure,
+    ceiling::Ceiling,
     floor::Floor,
     record::Record,
     seat::{Objection, Promise, Seat},
@@ -39,6 +40,9 @@ pub struct Grantor {
     queue: Vec<Queued>,
     wait: StartUpWait,
     floor: Floor,
+    /// It started without knowing its accepted epoch.
+    is_blank: bool,
+    ceiling: Ceiling,
     record: Record,
 }
 
@@ -46,13 +50,16 @@ impl Grantor {
     pub fn new(now: Time, config: &Config, stored: Option<Stored>) -> Self {
         let (accepted, established) =
             stored.map_or((0, 0), |file| (file.accepted, file.established));
+        let ceiling = stored.map_or(0, |file| file.ceiling);
         Self {
             lease: config.lease,
             seat: Seat::new(accepted.max(established).max(config.epoch_floor)),
             established,
             queue: Vec::new(),
             wait: StartUpWait::new(now, config.lease, stored.map(|file| file.lease)),
-            floor: Floor::new(accepted == 0),
+            floor: Floor::new(accepted == 0 || ceiling == 0),
+            is_blank: accepted == 0,
+            ceiling: Ceiling::new(now, ceiling, config.epoch_floor),
             record: Record::new(stored),
         }
     }
@@ -138,14 +145,43 @@ impl Grantor {
         }
     }
 
-    /// Raises the accepted epoch to the wall clocks, when the start-up wait is over.
-    pub fn raise_to_clocks(&mut self, now: Now, config: &Config, outputs: &mut Outputs) {
-        let is_waiting = self.queue.iter().any(|queued| !queued.claim.established);
-        if !self.is_starting()
-            && let Some(floor) = self.floor.find(now, config, is_waiting, outputs)
-        {
-            self.seat.raise(floor);
+    /// Raises the accepted epochs to the wall clocks, when the start-up wait is over. `has_bids` says
+    /// that a named election is waiting for that.
+    pub fn raise_to_clocks(
+        &mut self,
+        now: Now,
+        config: &Config,
+        has_bids: bool,
+        outputs: &mut Outputs,
+    ) {
+        if self.is_starting() {
+            return;
         }
+        let is_waiting = has_bids || self.queue.iter().any(|queued| !queued.claim.established);
+        if let Some(floor) = self.floor.find(now, config, is_waiting, outputs) {
+            self.seat.raise(floor);
+            self.ceiling.raise_floor(now, floor, config.epoch_floor);
+        }
+        self.ceiling.reserve(self.ceiling.floor().unwrap_or(0));
+    }
+
+    /// Whether it may promise in named elections. Their promises last for a link's lease, so the
+    /// file must show one that long.
+    pub fn serves_names(&self) -> bool {
+        !self.is_starting() && self.record.certain().is_some_and(|file| file.lease >= self.lease)
+    }
+
+    pub fn allowance(&self, now: Now) -> Epoch {
+        self.ceiling.allowance(now)
+    }
+
+    pub fn ceiling(&mut self) -> &mut Ceiling {
+        &mut self.ceiling
+    }
+
+    /// Named elections may have new epochs above the first, up to the second.
+    pub fn named_epochs(&self) -> Option<(Epoch, Epoch)> {
+        Some((self.ceiling.floor()?, self.record.certain()?.ceiling))
     }
 
     /// Answers one queued claim, if any can be answered now.
@@ -155,7 +191,7 @@ impl Grantor {
         config: &Config,
         outputs: &mut Outputs,
     ) -> Option<Verdict> {
-        self.raise_to_clocks(now, config, outputs);
+        self.raise_to_clocks(now, config, false, outputs);
         for index in 0..self.queue.len() {
             match self.judge(now.monotonic, self.queue[index]) {
                 Ok(verdict) => {
@@ -220,8 +256,13 @@ impl Grantor {
             self.queue.iter().find(|q| !q.claim.established && self.seat.is_held_by(q.tenure));
         let wanted = Stored {
             lease: self.lease,
-            accepted: if self.floor.is_required() { 0 } else { self.seat.accepted() },
+            accepted: if self.is_blank && self.floor.is_required() {
+                0
+            } else {
+                self.seat.accepted()
+            },
             established: self.established,
+            ceiling: self.ceiling.wanted(),
             pending: promised.map(|promise| promise.tenure).or(next.map(|queued| queued.tenure)),
         };
         self.record.begin_write(now, self.wait.is_over().then_some(wanted), flush)

@@ -8,8 +8,14 @@
 //! accepted (`seat`), and only once that is on disk (`record`). If the disk was lost, the wall
 //! clocks stand in for it (`floor`).
 //!
-//! [`Grantor`] puts a voter's four parts together. Nothing here depends on who claims, or when.
+//! [`Grantor`] puts a voter's parts together. Nothing here depends on who claims, or when.
+//!
+//! **Named elections** each have a `seat` of their own, behind the same `wait`. Their promises last
+//! as long as a session, which `backings` counts on the holder's side. One `ceiling` in the record
+//! stands in for all of their accepted epochs.
 
+mod backings;
+mod ceiling;
 mod claimant;
 mod floor;
 mod grantor;
@@ -19,9 +25,11 @@ mod wait;
 
 use core::time::Duration;
 
+pub(super) use backings::Backings;
 pub(super) use claimant::{Claimant, Tenures};
 pub(super) use grantor::{Grantor, Verdict};
 pub use record::{Disk, Stored};
+pub(super) use seat::{Objection, Promise, Seat};
 
 use super::{NodeId, Time};
 

@@ -16,6 +16,8 @@ pub struct Stored {
     pub established: Epoch,
     /// A claimant that may hold a promise, and is not known to have led.
     pub pending: Option<Tenure>,
+    /// No named election has been granted a new epoch above this. 0 while the voter does not know it.
+    pub ceiling: Epoch,
 }
 
 /// How a voter's writes of its state file fare.
@@ -81,6 +83,7 @@ impl Record {
         };
         let awaited = self.certain.is_none_or(|certain| {
             certain.lease != wanted.lease
+                || certain.ceiling != wanted.ceiling
                 || wanted.pending.is_some() && certain.pending != wanted.pending
         });
         let due = *self.write_at.get_or_insert(now + beat(wanted.lease));

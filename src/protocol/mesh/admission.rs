@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 
 use super::link::Link;
 use crate::protocol::{
-    Abilities, Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, NodeId,
+    Abilities, Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, Name, NodeId,
     Notification, Now, Time, io::Outputs,
 };
 
 /// A connection that has not yet shown whether it is electd's or ZooKeeper's.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Pending {
+    pub service: Option<Name>,
     pub address: IpAddr,
     expires: Time,
     pub greeted: bool,
@@ -31,7 +32,7 @@ impl Admission {
         now: Now,
         config: &Config,
         connection: Connection,
-        address: IpAddr,
+        (address, service): (IpAddr, Option<Name>),
         outputs: &mut Outputs,
     ) {
         // A ZooKeeper server with a smaller id only wants to be called back, and hangs up.
@@ -41,8 +42,10 @@ impl Admission {
             outputs.send(connection, Message::Vote(Notification::poll(config.me.id)));
         }
         let patience = if config.zookeeper { ZOOKEEPER_PATIENCE } else { config.lease };
-        self.pending
-            .insert(connection, Pending { address, expires: now.monotonic + patience, greeted });
+        self.pending.insert(
+            connection,
+            Pending { service, address, expires: now.monotonic + patience, greeted },
+        );
     }
 
     pub fn take(&mut self, connection: Connection) -> Option<Pending> {
@@ -65,7 +68,7 @@ impl Admission {
 
 pub fn greet(now: Now, config: &Config, connection: Connection, outputs: &mut Outputs) {
     let hello = Hello {
-        election: config.election.clone(),
+        ensemble: config.ensemble.to_string(),
         voters: config.voters.ids().collect(),
         sender: config.me.clone(),
         receiver: connection.peer,
@@ -73,7 +76,7 @@ pub fn greet(now: Now, config: &Config, connection: Connection, outputs: &mut Ou
         lease: config.lease,
         serial: connection.serial,
         wall: Some(now.wall),
-        understands: Abilities::default(),
+        understands: Abilities { names: true },
     };
     outputs.send(connection, Message::Hello(Box::new(hello)));
 }
@@ -81,9 +84,9 @@ pub fn greet(now: Now, config: &Config, connection: Connection, outputs: &mut Ou
 /// Both ends make these checks, so both can show the reason.
 pub fn check(config: &Config, connection: Connection, hello: &Hello) -> Result<(), Failure> {
     let (me, sender) = (config.me.id, hello.sender.id);
-    let (cause, reason) = if hello.election != config.election {
-        let (theirs, ours) = (&hello.election, &config.election);
-        (Cause::Election, format!("it is in election \"{theirs}\", this node in \"{ours}\""))
+    let (cause, reason) = if *hello.ensemble != *config.ensemble {
+        let (theirs, ours) = (&hello.ensemble, &config.ensemble);
+        (Cause::Election, format!("it is in ensemble \"{theirs}\", this node in \"{ours}\""))
     } else if sender != connection.peer {
         (Cause::WrongNode, format!("node {sender} answered in place of {}", connection.peer))
     } else if hello.receiver != me {

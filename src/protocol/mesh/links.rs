@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{HINT_LIFE, link::Link};
 use crate::protocol::{
-    Connection, Message, NodeId, Now, Output, Ping, Status, Time,
+    Connection, Message, Name, NodeId, Now, Output, Ping, Status, Time,
     io::{Audience, Outputs},
 };
 
@@ -13,6 +13,8 @@ use crate::protocol::{
 pub struct Links {
     voters: BTreeMap<NodeId, Link>,
     guests: BTreeMap<NodeId, Link>,
+    /// The guests with a limited certificate.
+    tenants: BTreeMap<Connection, Link>,
     /// No link needs attention before this, so that one ping does not cost a pass over all guests.
     due: Time,
     /// Where this voter reaches the others. Empty on a guest.
@@ -27,6 +29,7 @@ impl Links {
         Self {
             voters: BTreeMap::new(),
             guests: BTreeMap::new(),
+            tenants: BTreeMap::new(),
             due: Time::NEVER,
             addresses: Arc::new([]),
             moved: false,
@@ -35,24 +38,38 @@ impl Links {
     }
 
     pub fn guests(&self) -> usize {
-        self.guests.len()
+        self.guests.len() + self.tenants.len()
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Link> {
-        self.voters.values().chain(self.guests.values())
+        self.voters.values().chain(self.guests.values()).chain(self.tenants.values())
     }
 
-    pub fn get(&self, id: NodeId) -> Option<&Link> {
-        self.voters.get(&id).or_else(|| self.guests.get(&id))
+    /// The links of the guests whose certificates are for `service`.
+    pub fn of_service(&self, service: &Name) -> impl Iterator<Item = &Link> {
+        self.tenants.values().filter(move |link| link.contact.service.as_ref() == Some(service))
+    }
+
+    /// Each service has ids of its own, so none can take another's.
+    pub fn get(&self, id: NodeId, service: Option<&Name>) -> Option<&Link> {
+        match service {
+            None => self.voters.get(&id).or_else(|| self.guests.get(&id)),
+            Some(service) => self.of_service(service).find(|link| link.contact.profile.id == id),
+        }
     }
 
     pub fn on(&self, connection: Connection) -> Option<&Link> {
-        self.get(connection.peer).filter(|link| link.contact.connection == connection)
+        let member =
+            self.get(connection.peer, None).filter(|link| link.contact.connection == connection);
+        member.or_else(|| self.tenants.get(&connection))
     }
 
     pub fn add_guest(&mut self, now: Time, link: Link) {
         self.due = now;
-        self.guests.insert(link.contact.profile.id, link);
+        match link.contact.service {
+            None => self.guests.insert(link.contact.profile.id, link),
+            Some(_) => self.tenants.insert(link.contact.connection, link),
+        };
     }
 
     pub fn add_voter(&mut self, now: Time, link: Link, pass_address_on: bool) {
@@ -65,7 +82,12 @@ impl Links {
         }
     }
 
-    pub fn remove(&mut self, id: NodeId) -> Option<Link> {
+    /// `connection` must be a link's.
+    pub fn remove(&mut self, connection: Connection) -> Option<Link> {
+        if let Some(tenant) = self.tenants.remove(&connection) {
+            return Some(tenant);
+        }
+        let id = connection.peer;
         if self.addresses.iter().any(|(voter, _)| *voter == id) {
             self.addresses =
                 self.addresses.iter().copied().filter(|(voter, _)| *voter != id).collect();
@@ -75,7 +97,11 @@ impl Links {
 
     /// Ends the liveness of links whose echoes have stopped, and names them.
     pub fn fall_silent(&mut self, now: Time) -> Vec<Connection> {
-        let links = self.voters.values_mut().chain(self.guests.values_mut());
+        let links = self
+            .voters
+            .values_mut()
+            .chain(self.guests.values_mut())
+            .chain(self.tenants.values_mut());
         let links = links.take_while(|_| now >= self.due);
         links.filter_map(|link| link.fall_silent(now).then_some(link.contact.connection)).collect()
     }
@@ -86,8 +112,15 @@ impl Links {
     }
 
     /// Gives the link, and what [`Link::pinged`] gives.
-    pub fn pinged(&mut self, now: Time, id: NodeId, ping: &Ping) -> Option<(&Link, Option<Time>)> {
-        let link = self.voters.get_mut(&id).or_else(|| self.guests.get_mut(&id))?;
+    pub fn pinged(
+        &mut self,
+        now: Time,
+        connection: Connection,
+        ping: &Ping,
+    ) -> Option<(&Link, Option<Time>)> {
+        let link =
+            self.tenants.get_mut(&connection).or_else(|| self.voters.get_mut(&connection.peer));
+        let link = link.or_else(|| self.guests.get_mut(&connection.peer))?;
         let sent = link.pinged(now, ping);
         self.due = self.due.min(link.deadline());
         Some((link, sent))
@@ -108,13 +141,15 @@ impl Links {
         }
         let mut due = if scan_guests { Time::NEVER } else { self.due };
         let voters = self.voters.values_mut().map(|link| (link, Audience::Voters));
-        let guests = self.guests.values_mut().take_while(|_| scan_guests);
+        let guests =
+            self.guests.values_mut().chain(self.tenants.values_mut()).take_while(|_| scan_guests);
         for (link, circle) in voters.chain(guests.map(|link| (link, Audience::All))) {
-            if audience >= circle || link.is_ping_due(now) {
+            let is_member = link.contact.service.is_none();
+            if audience >= circle && (is_member || moved) || link.is_ping_due(now) {
                 let ping = Ping {
                     stamp: now,
                     echo: link.ping(now),
-                    status: status.clone(),
+                    status: if is_member { status.clone() } else { status.blank() },
                     addresses: self.addresses.clone(),
                     wall: Some(wall),
                 };

@@ -6,7 +6,7 @@ mod dialer;
 mod link;
 mod links;
 
-use core::net::IpAddr;
+use core::{net::IpAddr, time::Duration};
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
@@ -21,8 +21,8 @@ use self::{
     links::Links,
 };
 use super::{
-    Cause, Config, Connection, Event, Failure, Hello, Message, NodeId, Notification, Now, Output,
-    Ping, Profile, Rare, Status, Time,
+    Cause, Config, Connection, Event, Failure, Hello, Message, Name, NodeId, Notification, Now,
+    Output, Ping, Profile, Rare, Status, Time,
     io::{Audience, Contact, Outputs, Report},
 };
 
@@ -63,6 +63,10 @@ impl Mesh {
         self.reports.push_back((connection, report));
     }
 
+    pub fn link_on(&self, connection: Connection) -> Option<&Link> {
+        self.links.on(connection)
+    }
+
     pub fn links(&self) -> impl Iterator<Item = &Link> {
         self.links.all()
     }
@@ -98,9 +102,22 @@ impl Mesh {
         now: Now,
         connection: Connection,
         address: IpAddr,
+        service: Option<Name>,
         outputs: &mut Outputs,
     ) {
-        self.admission.open(now, &self.config, connection, address, outputs);
+        if let Some(service) =
+            service.as_ref().filter(|_| self.config.voters.contains(connection.peer))
+        {
+            let reason =
+                format!("its certificate is a guest's of {service}, and its id is a voter's");
+            outputs.push(Output::Close(connection));
+            return outputs.push(Output::Event(Event::Refused(
+                connection.peer,
+                Cause::Tls,
+                reason,
+            )));
+        }
+        self.admission.open(now, &self.config, connection, (address, service), outputs);
         if connection.dialled || connection.peer > self.config.me.id {
             self.dialer.opened(now.monotonic, connection.peer);
         }
@@ -113,12 +130,17 @@ impl Mesh {
         message: Message,
         outputs: &mut Outputs,
     ) {
-        let (time, believable) = (now.monotonic, message.highest_counter() <= now.horizon());
+        let (time, believable) = (now.monotonic, message.is_believable(now));
         if let Some(link) = self.links.on(connection) {
             match message {
+                // A session cannot skip a batch.
+                Message::Requests(_) | Message::Notices(_) if !believable => {
+                    let failure = Failure::refused(Cause::Malformed, "it named an absurd epoch");
+                    self.close(time, connection, failure, outputs);
+                }
                 _ if !believable => {}
                 Message::Ping(ping) => {
-                    let is_first = link.round_trip.is_none();
+                    let is_first = link.round_trip.is_none() && link.contact.service.is_none();
                     self.pinged(time, connection, ping, is_first, outputs);
                 }
                 Message::Goodbye(reason) => {
@@ -131,10 +153,10 @@ impl Mesh {
             // The first frame tells electd from ZooKeeper.
             let outcome = match message {
                 Message::Hello(hello) => self.admit(now, connection, pending, &hello, outputs),
-                Message::Vote(vote) if believable => {
+                Message::Vote(vote) if believable && pending.service.is_none() => {
                     self.admit_zookeeper(time, connection, vote, outputs)
                 }
-                Message::Vote(_) => {
+                Message::Vote(_) if !believable => {
                     Err(Failure::refused(Cause::Malformed, "its round or epoch is absurd"))
                 }
                 _ => Err(Failure::refused(Cause::Malformed, "it did not begin with a hello")),
@@ -159,7 +181,7 @@ impl Mesh {
         is_first: bool,
         outputs: &mut Outputs,
     ) {
-        let Some((link, sent)) = self.links.pinged(now, connection.peer, &ping) else { return };
+        let Some((link, sent)) = self.links.pinged(now, connection, &ping) else { return };
         let is_live = link.is_live();
         if is_first && sent.is_some() {
             outputs.push(Output::Event(Event::Linked(link.contact.profile.clone())));
@@ -169,7 +191,8 @@ impl Mesh {
             ping.addresses.iter().for_each(|(id, address)| self.dialer.hint(now, *id, *address));
             self.reports.extend(ping.wall.map(|wall| (connection, Report::Clock(wall))));
         }
-        self.report(connection, Report::Pinged { status: ping.status, is_live, sent });
+        let echoed = sent.and(ping.echo).map(|echo| echo.stamp);
+        self.report(connection, Report::Pinged { status: ping.status, is_live, echoed, sent });
     }
 
     fn admit(
@@ -192,24 +215,45 @@ impl Mesh {
         }
         checked?;
 
-        let limit = self.config.max_guests;
-        let wanted = match self.links.get(peer) {
+        let wanted = match self.links.get(peer, pending.service.as_ref()) {
             Some(link) => admission::replaces(&self.config, link, connection, hello)
                 .inspect_err(|_| outputs.note(Rare::SecondProcessRefused)),
-            None if !is_voter && self.links.guests() >= limit => Err(Failure::refused(
-                Cause::Limit,
-                format!("the limit of {limit} guests is reached"),
-            )),
             None => Ok(true),
         };
+        let wanted = wanted
+            .and_then(|wanted| self.check_room(pending.service.as_ref(), hello).map(|()| wanted));
         // The peer cannot know these reasons by itself.
         let goodbye = |failure: &Failure| Message::Goodbye(failure.reason.clone());
         if wanted.inspect_err(|failure| outputs.send(connection, goodbye(failure)))? {
-            self.link(now.monotonic, connection, pending.address, hello, outputs);
+            self.link(now.monotonic, connection, pending, hello, outputs);
         } else {
             outputs.push(Output::Close(connection));
         }
         Ok(())
+    }
+
+    /// One service may have half of the guests. A shorter lease means more pings, and counts for more.
+    fn check_room(&self, service: Option<&Name>, hello: &Hello) -> Result<(), Failure> {
+        let (limit, id) = (self.config.max_guests, hello.sender.id);
+        let weight =
+            |lease: Duration| self.config.lease.as_millis().div_ceil(lease.as_millis()) as usize;
+        let others = service
+            .iter()
+            .flat_map(|service| self.links.of_service(service))
+            .filter(|link| link.contact.profile.id != id);
+        let share =
+            others.map(|link| weight(link.contact.lease)).sum::<usize>() + weight(hello.lease);
+        let is_new = !self.config.voters.contains(id) && self.links.get(id, service).is_none();
+        let reason = match service {
+            _ if is_new && self.links.guests() >= limit => {
+                format!("the limit of {limit} guests is reached")
+            }
+            Some(service) if share > limit.div_ceil(2) => {
+                format!("the limit of {} guests of {service} is reached", limit.div_ceil(2))
+            }
+            _ => return Ok(()),
+        };
+        Err(Failure::refused(Cause::Limit, reason))
     }
 
     /// Makes `connection` the link to its peer.
@@ -217,20 +261,25 @@ impl Mesh {
         &mut self,
         now: Time,
         connection: Connection,
-        address: IpAddr,
+        Pending { address, service, .. }: Pending,
         hello: &Hello,
         outputs: &mut Outputs,
     ) {
+        let old =
+            self.links.get(connection.peer, service.as_ref()).map(|old| old.contact.connection);
         let contact = Contact {
             connection,
             profile: hello.sender.clone(),
             incarnation: hello.incarnation,
             lease: self.config.lease.min(hello.lease),
+            understands: hello.understands,
+            service,
         };
         let dial_serial = admission::dial_serial(connection, hello);
         let mut link = Link::new(now, contact.clone(), dial_serial, address);
-        if let Some(old) = self.links.remove(connection.peer) {
+        if let Some(old) = old.and_then(|old| self.links.remove(old)) {
             outputs.push(Output::Close(old.contact.connection));
+            self.report(old.contact.connection, Report::Superseded);
             if old.contact.incarnation == hello.incarnation {
                 link.succeed(&old);
                 outputs.note(Rare::ConnectionSwapped);
@@ -238,7 +287,9 @@ impl Mesh {
                 outputs.note(Rare::ProcessReplaced);
             }
         }
-        self.drop_zookeeper(now, connection.peer, outputs);
+        if contact.service.is_none() {
+            self.drop_zookeeper(now, connection.peer, outputs);
+        }
         self.dialer.linked(&hello.sender);
         self.version += 1;
         self.report(connection, Report::Linked(contact));
@@ -259,7 +310,7 @@ impl Mesh {
     ) -> Result<(), Failure> {
         let (me, peer) = (self.config.me.id, connection.peer);
         let voter = self.config.voters.get(peer).cloned();
-        if peer == me || self.links.get(peer).is_some() {
+        if peer == me || self.links.get(peer, None).is_some() {
             let reason = format!("id {peer} is in use by a running electd node");
             return Err(Failure::refused(Cause::Duplicate, reason));
         }
@@ -342,16 +393,23 @@ impl Mesh {
         outputs: &mut Outputs,
     ) {
         let peer = connection.peer;
-        if self.admission.take(connection).is_some() {
-            if !connection.dialled && peer < self.config.me.id && failure.refusal.is_none() {
+        if let Some(pending) = self.admission.take(connection) {
+            if pending.service.is_none()
+                && !connection.dialled
+                && peer < self.config.me.id
+                && failure.refusal.is_none()
+            {
                 self.call_back(now, peer, outputs);
             }
             return self.failed(now, peer, connection.dialled, failure, outputs);
         }
         if self.links.on(connection).is_some() {
-            let is_news =
-                |link: &Link| link.round_trip.is_some() && !self.config.voters.contains(peer);
-            if let Some(guest) = self.links.remove(peer).filter(is_news) {
+            let is_news = |link: &Link| {
+                link.round_trip.is_some()
+                    && !self.config.voters.contains(peer)
+                    && link.contact.service.is_none()
+            };
+            if let Some(guest) = self.links.remove(connection).filter(is_news) {
                 outputs.push(Output::Event(Event::Unlinked(
                     guest.contact.profile,
                     failure.reason.clone(),

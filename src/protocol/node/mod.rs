@@ -1,24 +1,32 @@
 //! One node: routes inputs to the rooms, and collects their outputs and the next deadline.
 
 mod lifecycle;
+mod own;
 mod survey;
 mod view;
 
+use core::time::Duration;
 use std::sync::Arc;
 
-pub use view::{Leader, Member, View};
+pub use view::{Census, View};
 
-use self::{lifecycle::Lifecycle, survey::Survey};
+use self::{lifecycle::Lifecycle, own::Own, survey::Survey};
 use super::{
-    CampaignError, Candidacy, Config, Connection, Epoch, Input, Message, Now, Obstacle, Output,
-    Standing, StepDown, Stored, Successor, Time,
-    campaign::{Campaign, Offer},
-    fle::{Election, Step},
+    CampaignError, Config, Connection, Denial, Epoch, Input, Member, Message, Name, NodeId, Now,
+    Obstacle, Output, Rare, Standing, StepDown, Stored, Successor, Time, Topic,
+    campaign::{Backers, Campaigns},
+    fle::{self, Election, Lead},
     io::{Outputs, Report},
     lease::Grantor,
+    member::find_successor,
     mesh::Mesh,
+    names::{self, Names, News},
+    offer::{BackingId, ENSEMBLE, Offer, Want, Wish},
     zookeeper::ZooKeeper,
 };
+
+/// How often a step lets a voter answer itself. What is left then waits for the next step.
+const SOLILOQUY: usize = 8;
 
 /// One node of an ensemble.
 ///
@@ -26,7 +34,7 @@ use super::{
 /// 1. call [`Self::handle`] with each input, and with [`Input::Tick`] at [`Self::deadline`],
 ///    reading the clock after the input has arrived;
 /// 2. after one input or several, call [`Self::publish`] on the [`View`] that readers share;
-/// 3. then carry out what [`Self::next_output`] gives, in order.
+/// 3. then carry out what [`Self::next_output`] gives, in order, but every [`Output::Leader`] first.
 #[derive(Debug)]
 pub struct Node {
     config: Arc<Config>,
@@ -35,12 +43,15 @@ pub struct Node {
     /// `None` on a guest.
     grantor: Option<Grantor>,
     election: Election,
-    campaign: Campaign,
+    names: Names,
+    campaigns: Campaigns,
     zookeeper: ZooKeeper,
     lifecycle: Lifecycle,
-    /// The application's progress and health.
-    zxid: i64,
-    well: bool,
+    own: Own,
+    /// What the campaigns, and the readers of all elections, were last told of the ensemble's.
+    offered: Option<Offer>,
+    shown: Option<(NodeId, Epoch)>,
+    has_more_to_do: bool,
     /// These wait for the next publication: a release must not reach a rival while readers here
     /// still hear "leader".
     outputs: Outputs,
@@ -56,15 +67,23 @@ impl Node {
             mesh: Mesh::new(time, config.clone()),
             grantor: config.votes().then(|| Grantor::new(time, &config, stored)),
             election: Election::new(time, &config, stored.map_or(0, |stored| stored.established)),
-            campaign: Campaign::new(config.lease, config.drain_timeout),
+            names: Names::new(&config),
+            campaigns: Campaigns::new(config.clone()),
             zookeeper: ZooKeeper::new(time, config.me.id),
             lifecycle: Lifecycle::new(time, &config),
-            zxid: config.zxid,
-            well: config.well,
+            own: Own::new(now, &config),
+            offered: None,
+            shown: None,
+            has_more_to_do: false,
             outputs: Outputs::default(),
             published: Outputs::default(),
             config,
         };
+        if node.config.is_named() {
+            node.in_names(|names, step| {
+                names.subscribe(Topic::Name(step.config.election.clone()), step)
+            });
+        }
         node.advance();
         node
     }
@@ -77,16 +96,29 @@ impl Node {
         self.advance();
     }
 
-    /// Brings `view` up to date, and returns whether a reader could tell. `now` must be read while
-    /// no reader can look, so that none has seen a later time.
+    /// Brings the view of this node's own election up to date, and returns whether a reader could
+    /// tell. `now` must be read while no reader can look, so that none has seen a later time.
     pub fn publish(&mut self, now: Now, view: &mut View) -> bool {
         let expired = view.expire(now.monotonic);
         // The driver may have been held up between a step that renewed the lease and this call.
-        if let Some(own) = expired.as_ref().filter(|leader| leader.is_self) {
-            let (election, mut step) = self.election();
-            if election.hide(own.epoch, &mut step) {
-                self.handle(now, Input::Tick);
-            }
+        if expired.as_ref().is_some_and(|leader| leader.is_self && self.hide(leader.epoch)) {
+            self.outputs.note(Rare::LapseSeenByReaders);
+            self.handle(now, Input::Tick);
+        }
+        let leader = self.survey().leader();
+        let shown = leader.as_ref().map(|leader| (leader.profile.id, leader.epoch));
+        if core::mem::replace(&mut self.shown, shown) != shown {
+            self.outputs.push(Output::Leader(self.config.ensemble.clone(), leader));
+        }
+        let backers = Elections {
+            lead: self.election.lead(&self.config),
+            names: &self.names,
+            config: &self.config,
+        };
+        self.campaigns.answer(self.now, &backers, &mut self.outputs);
+        self.names.flush(&mut self.outputs);
+        if self.lifecycle.is_shutting_down() {
+            self.leave();
         }
         self.published.append(&mut self.outputs);
         view.update(self.view()) || expired.is_some()
@@ -103,24 +135,81 @@ impl Node {
         let now = self.now.monotonic;
         (self.mesh.deadline().min(self.election.deadline(now, &self.config)))
             .min(self.grantor.as_ref().map_or(Time::NEVER, Grantor::deadline))
-            .min(self.campaign.deadline(now))
+            .min(self.names.deadline(self.now, &self.config))
+            .min(self.campaigns.deadline(self.now))
             .min(self.zookeeper.deadline())
             .min(self.lifecycle.deadline(now))
+            .min(self.own.refused.map_or(Time::NEVER, |(_, retry_at)| retry_at))
+            .min(if self.has_more_to_do { self.now.at_once() } else { Time::NEVER })
     }
 
+    /// Claims the epoch after `above`, whatever the votes say and whoever leads. Only the simulator
+    /// calls this, to show that safety does not rest on them.
+    pub fn claim_on_a_whim(&mut self, now: Now, name: &Name, above: Epoch) {
+        self.expire(now);
+        if *name == self.config.ensemble {
+            self.in_election(|election, step| election.claim_on_a_whim(above, step));
+        } else {
+            self.in_names(|names, step| names.claim_on_a_whim(name, above, step));
+        }
+        self.advance();
+    }
+}
+
+/// What it knows.
+impl Node {
     /// What this node was started with.
     pub fn config(&self) -> &Arc<Config> {
         &self.config
     }
 
-    /// The view as of the last step, to begin publishing with.
+    /// The view of its own election as of the last step, to begin publishing with.
     pub fn view(&self) -> View {
-        self.survey().view()
+        let (survey, Config { election, me, .. }) = (self.survey(), &*self.config);
+        if !self.config.is_named() {
+            return survey.view();
+        }
+        let view = View::of_name(me.id, self.names.leader(election, &self.config), || {
+            survey.named_reason(&match (self.own.refused, self.own_want().obstacle) {
+                (Some((refusal, _)), _) => refusal.to_string(),
+                _ if self.names.has_won_vote(election) => {
+                    "this node won the vote, and waits for a majority's grants".to_owned()
+                }
+                (_, Some(obstacle)) => {
+                    format!("no eligible candidate is known; {}: {obstacle}", me.name)
+                }
+                _ => "an election is under way".to_owned(),
+            })
+        });
+        View { highest_epoch: self.election.accepted(self.grantor.as_ref()), ..view }
+    }
+
+    /// Why any other election has no leader.
+    pub fn reason_for_others(&self) -> String {
+        self.survey().named_reason("no eligible node bids for it, or an election is under way")
+    }
+
+    /// From this instant on, a leader that [`Output::Leader`] gave may have lapsed. A reader must
+    /// then wait for the next publication.
+    pub fn shown_until(&self) -> Time {
+        self.names
+            .shown_until()
+            .min(self.survey().leader().map_or(Time::NEVER, |leader| leader.until))
     }
 
     /// Whether a rollout may move on to the next node. Once true, it stays so until shutdown.
     pub fn is_ready(&self) -> bool {
         self.lifecycle == Lifecycle::Ready
+    }
+
+    /// Whether [`Input::Progress`] for this election would be within the limits.
+    pub fn can_take_progress(&self, name: &str) -> bool {
+        *name == *self.config.election || self.campaigns.can_take_progress(name)
+    }
+
+    /// How much it has to do with named elections.
+    pub fn census(&self) -> Census {
+        self.names.census()
     }
 
     /// How many voters this node is linked to, itself and ZooKeeper servers included.
@@ -138,72 +227,74 @@ impl Node {
         (self.mesh.version() + self.election.peers().version(), self.election.announced_standing())
     }
 
-    /// Claims the epoch after `above`, whatever the votes say and whoever leads. Only the simulator
-    /// calls this, to show that safety does not rest on them.
-    pub fn claim_on_a_whim(&mut self, now: Now, above: Epoch) {
-        self.expire(now);
-        let (election, mut step) = self.election();
-        election.claim_on_a_whim(above, &mut step);
-        self.advance();
-    }
-
     fn survey(&self) -> Survey<'_> {
-        let Self { config, mesh, election, zookeeper, .. } = self;
+        let Self { config, mesh, election, names, zookeeper, .. } = self;
         Survey {
             now: self.now.monotonic,
             config,
             mesh,
             grantor: self.grantor.as_ref(),
             election,
+            names,
             zookeeper,
         }
     }
 
-    fn election(&mut self) -> (&mut Election, Step<'_>) {
-        let obstacle = self.obstacle();
-        let Self { now, config, grantor, outputs, zxid, election, .. } = self;
-        (election, Step { now: *now, config, grantor, outputs, obstacle, zxid: *zxid })
+    fn own_want(&self) -> Want {
+        let application = self.campaigns.wish(&self.config.election).want;
+        self.own.want(application, &self.config, self.lifecycle.is_shutting_down())
+    }
+}
+
+/// One step.
+impl Node {
+    fn in_election<T>(&mut self, act: impl FnOnce(&mut Election, &mut fle::Step) -> T) -> T {
+        let want = (!self.config.is_named()).then(|| self.own_want());
+        let (obstacle, zxid) =
+            want.map_or((Some(Obstacle::Never), 0), |want| (want.obstacle, want.zxid));
+        let Self { now, config, grantor, outputs, election, .. } = self;
+        act(election, &mut fle::Step { now: *now, config, grantor, outputs, obstacle, zxid })
     }
 
-    /// Why this node should not lead, whatever its links.
-    fn obstacle(&self) -> Option<Obstacle> {
-        let campaigns = self.config.candidacy == Candidacy::Campaign;
-        if self.config.candidacy == Candidacy::Never || self.config.zookeeper {
-            Some(Obstacle::Never)
-        } else if self.lifecycle.is_shutting_down() {
-            Some(Obstacle::ShuttingDown)
-        } else if !self.well {
-            Some(Obstacle::Unwell)
-        } else if campaigns && !self.campaign.is_beating(self.now.monotonic) {
-            Some(Obstacle::NoCampaign)
+    fn in_names<T>(&mut self, act: impl FnOnce(&mut Names, &mut names::Step) -> T) -> T {
+        let Self { now, config, grantor, outputs, names, .. } = self;
+        act(names, &mut names::Step { now: *now, config, grantor, outputs })
+    }
+
+    fn hide(&mut self, epoch: Epoch) -> bool {
+        if self.config.is_named() {
+            self.in_names(|names, step| {
+                names.end_hold(&step.config.election.clone(), epoch, None, true, step)
+            })
         } else {
-            None
+            self.in_election(|election, step| election.hide(epoch, step))
         }
     }
 
     fn expire(&mut self, now: Now) {
         self.now = now;
         let now = now.monotonic;
-        self.campaign.expire(now);
+        self.campaigns.expire(now, &mut self.outputs);
+        self.own.refused.take_if(|(_, retry_at)| now >= *retry_at);
         if let Some(grantor) = &mut self.grantor {
             grantor.expire(now, &mut self.outputs);
         }
         // Before the links, so that a release still gets out.
-        let (election, mut step) = self.election();
-        election.expire(&mut step);
+        self.in_election(Election::expire);
+        let ended = self.in_names(Names::expire);
         self.mesh.expire(now, &mut self.outputs);
-        for connection in self.zookeeper.expired(now) {
+        for connection in ended.into_iter().chain(self.zookeeper.expired(now)) {
             self.mesh.give_up(now, connection, &mut self.outputs);
         }
         self.route_reports();
     }
 
     fn apply(&mut self, input: Input) {
-        let (now, outputs) = (self.now.monotonic, &mut self.outputs);
+        let (now, outputs, config) = (self.now.monotonic, &mut self.outputs, &self.config);
         match input {
             Input::Tick => {}
-            Input::Opened(connection, address) => {
-                self.mesh.opened(self.now, connection, address, outputs)
+            Input::Opened(connection, address, service) => {
+                self.mesh.opened(self.now, connection, address, service, outputs)
             }
             Input::Received(connection, message) => {
                 self.mesh.received(self.now, connection, message, outputs)
@@ -217,20 +308,35 @@ impl Node {
                     .iter_mut()
                     .for_each(|grantor| grantor.written(matches!(input, Input::Stored)));
             }
-            Input::Progress(zxid) => self.zxid = zxid,
-            Input::Well(well) => self.well = well,
-            Input::StepDown(request) => self.step_down(None, request),
-            Input::CampaignOpened(stream) if self.config.candidacy == Candidacy::Campaign => {
-                self.campaign.open(now, stream, outputs);
+            Input::Progress(name, zxid) if name == config.election => self.own.zxid = zxid,
+            Input::Progress(name, zxid) => self.campaigns.report_progress(self.now, name, zxid),
+            Input::Well(well) => self.own.well = well,
+            Input::StepDown(name, request) if name == config.ensemble => {
+                self.step_down(None, request)
             }
-            Input::CampaignOpened(stream) => {
-                outputs.push(Output::EndCampaign(stream, CampaignError::NotEnabled))
+            Input::StepDown(name, request) => {
+                self.in_names(|names, step| names.step_down(name, request, step))
             }
-            Input::Heartbeat(stream, heartbeat) => {
-                self.campaign.heartbeat(now, stream, heartbeat, outputs)
+            Input::Subscribe(Topic::Name(name)) if name == config.ensemble => {
+                outputs.push(Output::Complete(Topic::Name(name), true))
             }
-            Input::CampaignClosed(stream) => self.campaign.close(stream),
-            Input::ShutDown => self.lifecycle.shut_down(),
+            Input::Subscribe(topic) => self.in_names(|names, step| names.subscribe(topic, step)),
+            Input::Unsubscribe(Topic::Name(name)) if name == config.election => {}
+            Input::Unsubscribe(topic) => {
+                self.in_names(|names, step| names.unsubscribe(topic, step))
+            }
+            Input::ListMembers(name) => self.names.list_bidders(name),
+            Input::CampaignOpened(stream) => self.campaigns.open(stream),
+            Input::Heartbeat(stream, heartbeat, changes) => {
+                self.campaigns.heartbeat(now, stream, heartbeat, outputs);
+                self.campaigns.apply(self.now, stream, changes);
+            }
+            Input::Changes(stream, changes) => self.campaigns.apply(self.now, stream, changes),
+            Input::CampaignClosed(stream) => self.campaigns.close(stream),
+            Input::ShutDown => {
+                self.lifecycle.shut_down();
+                self.names.shut_down();
+            }
         }
         self.route_reports();
     }
@@ -238,23 +344,25 @@ impl Node {
     fn route_reports(&mut self) {
         let now = self.now.monotonic;
         while let Some((connection, report)) = self.mesh.next_report() {
-            let (election, mut step) = self.election();
-            election.hear(connection, &report, &mut step);
-            let peer = connection.peer;
+            self.in_election(|election, step| election.hear(connection, &report, step));
+            let (peer, is_member) =
+                (connection.peer, self.election.peers().on(connection).is_some());
+            if let (Report::Unlinked, Some(grantor)) = (&report, &mut self.grantor) {
+                grantor.note_clock(now, peer, None);
+            }
             match (report, &mut self.grantor) {
                 (Report::Greeted { lease, names_other_voters: true }, Some(grantor)) => {
                     grantor.note_other_list(now, lease)
                 }
                 (Report::Greeted { lease, .. }, Some(grantor)) => grantor.note_peer_lease(lease),
                 (Report::Clock(wall), Some(grantor)) => grantor.note_clock(now, peer, Some(wall)),
-                (Report::Unlinked, Some(grantor)) => grantor.note_clock(now, peer, None),
-                (Report::Received(Message::StepDown(request)), _) => {
+                (Report::Received(Message::StepDown(request)), _) if is_member => {
                     self.step_down(Some(connection), request)
                 }
                 (Report::Received(Message::Declined(declined)), _)
                     if self.config.voters.contains(peer) =>
                 {
-                    self.outputs.push(Output::Declined(declined));
+                    self.outputs.push(Output::Declined(self.config.ensemble.clone(), declined));
                 }
                 (Report::ZooKeeperLinked(first), _) => {
                     self.zookeeper.insert(now, &self.config, connection, first)
@@ -263,7 +371,17 @@ impl Node {
                     self.zookeeper.received(now, &self.config, peer, vote)
                 }
                 (Report::ZooKeeperUnlinked, _) => self.zookeeper.remove(peer),
-                _ => {}
+                (report, grantor) => {
+                    let link =
+                        self.mesh.link_on(connection).map(|link| (&link.contact, link.is_live()));
+                    let mut step = names::Step {
+                        now: self.now,
+                        config: &self.config,
+                        grantor,
+                        outputs: &mut self.outputs,
+                    };
+                    self.names.hear(connection, report, link, &mut step);
+                }
             }
         }
     }
@@ -273,80 +391,185 @@ impl Node {
         if let (Successor::Named(name), true) = (&request.successor, self.config.votes())
             && self.survey().leader().is_some_and(|leader| leader.epoch == request.epoch)
         {
-            match (survey::find_successor(&self.members(), name), from) {
+            match (find_successor(&self.survey().candidates(), name), from) {
                 (Ok(id), _) => request.successor = Successor::Checked(id),
                 (Err(declined), Some(from)) => {
                     return self.outputs.send(from, Message::Declined(declined));
                 }
-                (Err(declined), None) => return self.outputs.push(Output::Declined(declined)),
+                (Err(declined), None) => {
+                    return self
+                        .outputs
+                        .push(Output::Declined(self.config.ensemble.clone(), declined));
+                }
             }
         }
-        let (election, mut step) = self.election();
-        election.step_down(request, from.is_none(), &mut step);
+        self.in_election(|election, step| election.step_down(request, from.is_none(), step));
     }
 
     /// Draws every consequence of the present state, and sends what follows from it.
     fn advance(&mut self) {
         let now = self.now.monotonic;
         if let Some(grantor) = &mut self.grantor {
-            grantor.raise_to_clocks(self.now, &self.config, &mut self.outputs);
+            grantor.raise_to_clocks(
+                self.now,
+                &self.config,
+                self.names.is_awaited(),
+                &mut self.outputs,
+            );
         }
-        self.hand_over();
-        let (election, mut step) = self.election();
-        election.advance(&mut step);
+        self.campaigns.advance(self.now);
+        self.exchange();
+        self.in_names(Names::advance);
+        self.has_more_to_do = (0..SOLILOQUY).all(|_| {
+            self.exchange();
+            self.in_names(Names::talk_to_itself)
+        });
+        self.exchange();
+        self.advance_election();
+        self.exchange();
         let flush = self.lifecycle.is_shutting_down();
         if let Some(stored) =
             self.grantor.as_mut().and_then(|grantor| grantor.next_write(now, flush))
         {
             self.outputs.push(Output::Store(stored));
         }
-        let offer = self.election.lead(&self.config).map(|lead| Offer {
-            epoch: lead.epoch,
-            until: lead.until,
-            drain_until: lead.drain_until,
-            shortest_lease: lead.shortest_lease,
-        });
-        self.campaign.answer(now, offer, &mut self.outputs);
         self.ping();
-        let (election, mut step) = self.election();
-        election.send_votes(&mut step);
+        self.in_election(Election::send_votes);
         self.mesh.dial(now, &mut self.outputs);
         let settled = self.election.first_hand(now, &self.config).map(|_| self.election.vote());
         let take_part = self.survey().is_beside_zookeeper();
         self.zookeeper.advance(now, &self.config, take_part, settled, &mut self.outputs);
-        self.grow_older();
+        self.become_ready();
     }
 
-    fn hand_over(&mut self) {
-        let Some(lead) = self.election.lead(&self.config) else { return };
-        let (is_spent, may_work) =
-            (self.campaign.has_spent(lead.epoch), self.campaign.is_granted());
-        let (election, step) = self.election();
-        if election.prepare_to_let_go(is_spent, may_work, &step) {
-            self.ping();
-            let (election, mut step) = self.election();
-            election.let_go(&mut step);
+    /// Carries wishes to the named elections and their offers back, until neither has any left. So
+    /// no application is granted a name that has been released, nor a name released under one.
+    fn exchange(&mut self) {
+        loop {
+            while let Some((name, wish)) = self.campaigns.next_wish() {
+                if name != self.config.election {
+                    self.in_names(|names, step| names.wish(&name, wish, step));
+                }
+            }
+            if self.config.is_named() {
+                let want = Some(self.own_want()).filter(|_| self.own.refused.is_none());
+                let wish = Wish { want, ..self.campaigns.wish(&self.config.election) };
+                if core::mem::replace(&mut self.own.told, wish) != wish {
+                    self.in_names(|names, step| {
+                        names.wish(&step.config.election.clone(), wish, step)
+                    });
+                }
+            }
+            match self.in_names(Names::next_news) {
+                None => return,
+                Some(News::Offer(name, offer)) => {
+                    if name == self.config.election && offer.is_none() {
+                        self.own.since = self.now.wall;
+                    }
+                    self.campaigns.offer(self.now, &name, offer);
+                }
+                Some(News::Denied(name, denial)) => {
+                    let error = if denial == Denial::Full {
+                        CampaignError::VoterFull
+                    } else {
+                        CampaignError::Forbidden
+                    };
+                    if name == self.config.election {
+                        self.own.refused = Some((error, self.now.monotonic + self.config.lease));
+                    }
+                    self.campaigns.refuse(self.now, &name, error);
+                }
+                Some(News::Bidders(name, bidders)) => {
+                    self.outputs.push(Output::Members(name, self.survey().with_voters(bidders)))
+                }
+            }
         }
+    }
+
+    fn advance_election(&mut self) {
+        self.hand_over();
+        self.in_election(Election::advance);
+        self.offer_lead();
+        // An application that had yet to be told of its grant is not waited for.
+        if self.hand_over() {
+            self.in_election(Election::advance);
+            self.offer_lead();
+        }
+    }
+
+    fn offer_lead(&mut self) {
+        let lead = self.election.lead(&self.config);
+        let offer = lead.map(|lead| Offer {
+            epoch: lead.epoch,
+            backing: ENSEMBLE,
+            drain_until: lead.drain_until,
+        });
+        if core::mem::replace(&mut self.offered, offer) != offer {
+            self.campaigns.offer(self.now, &self.config.ensemble, offer);
+        }
+    }
+
+    /// Returns whether it has let go.
+    fn hand_over(&mut self) -> bool {
+        let Some(lead) = self.election.lead(&self.config) else { return false };
+        let Wish { let_go, may_work, .. } = self.campaigns.wish(&self.config.ensemble);
+        let lets_go = self.in_election(|election, step| {
+            election.prepare_to_let_go(lead.epoch <= let_go, may_work, step)
+        });
+        if lets_go {
+            self.ping();
+            self.in_election(Election::let_go);
+        }
+        lets_go
     }
 
     fn ping(&mut self) {
-        let (election, step) = self.election();
-        let (status, audience) = election.announce(&step);
+        let (status, audience) = self.in_election(|election, step| election.announce(step));
         self.mesh.ping(self.now, &status, audience, &mut self.outputs);
     }
 
-    fn grow_older(&mut self) {
-        let (now, survey, grantor) = (self.now.monotonic, self.survey(), self.grantor.as_ref());
-        if self.lifecycle.is_shutting_down() && !self.election.has_tenure() {
-            let is_needed = survey.leader().is_none() && survey.expects_leader()
-                || grantor.is_some_and(Grantor::is_writing);
-            self.lifecycle.leave(now, is_needed, &mut self.outputs);
-        } else if !self.is_ready()
-            && grantor.is_none_or(Grantor::can_grant)
+    fn become_ready(&mut self) {
+        let (now, survey) = (self.now.monotonic, self.survey());
+        if !self.is_ready()
+            && self.grantor.as_ref().is_none_or(Grantor::can_grant)
+            && self.names.has_answered_holders()
             && !self.mesh.is_refused(now)
         {
             let reaches_majority = self.config.voters.suffice(survey.linked_voters());
-            self.lifecycle.become_ready(now, reaches_majority);
+            if !(reaches_majority && self.config.is_named() && !survey.voters_understand_names()) {
+                self.lifecycle.become_ready(now, reaches_majority);
+            }
         }
+    }
+
+    fn leave(&mut self) {
+        if !self.election.has_tenure() && !self.names.has_tenure() {
+            let survey = self.survey();
+            let is_needed = survey.leader().is_none() && survey.expects_leader()
+                || self.grantor.as_ref().is_some_and(Grantor::is_writing)
+                || self.names.has_unsent();
+            self.lifecycle.leave(self.now.monotonic, is_needed, &mut self.outputs);
+        }
+    }
+}
+
+struct Elections<'a> {
+    lead: Option<Lead>,
+    names: &'a Names,
+    config: &'a Config,
+}
+
+impl Backers for Elections<'_> {
+    fn until(&self, backing: BackingId) -> Time {
+        match backing {
+            ENSEMBLE => self.lead.map_or(Time::default(), |lead| lead.until),
+            _ => self.names.backed_until(backing),
+        }
+    }
+
+    fn shortest_lease(&self) -> Duration {
+        self.names
+            .shortest_lease(self.config)
+            .min(self.lead.map_or(Duration::MAX, |lead| lead.shortest_lease))
     }
 }

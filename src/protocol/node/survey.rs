@@ -1,14 +1,12 @@
 //! Puts together what the rooms know, for readers. It changes nothing.
 
-use std::sync::Arc;
-
-use super::{Leader, Member, View};
+use super::View;
 use crate::protocol::{
-    Config, Decline, Declined, Disk, NodeId, Notification, Profile, Rank, ServerState, Standing,
-    Time,
+    Config, Disk, Leader, Member, NodeId, Notification, Rank, ServerState, Time,
     fle::Election,
     lease::Grantor,
     mesh::{Link, Mesh},
+    names::Names,
     zookeeper::ZooKeeper,
 };
 
@@ -18,6 +16,7 @@ pub struct Survey<'a> {
     pub mesh: &'a Mesh,
     pub grantor: Option<&'a Grantor>,
     pub election: &'a Election,
+    pub names: &'a Names,
     pub zookeeper: &'a ZooKeeper,
 }
 
@@ -82,26 +81,64 @@ impl Survey<'_> {
 
     /// Why there is no leader, for a person to read.
     fn reason(&self) -> String {
+        self.with_troubles(|| {
+            if self.is_beside_zookeeper() {
+                "no majority of the ZooKeeper servers names a leader".to_owned()
+            } else if self.grantor.is_some_and(Grantor::is_starting) {
+                "starting: waiting a lease for earlier promises to run out".to_owned()
+            } else if self.election.has_tenure() {
+                "this node won the vote, and waits for a majority's grants".to_owned()
+            } else if !self.expects_leader() && self.election.vote().candidate.is_abstention() {
+                let members = self
+                    .members_where(|link| link.contact.service.is_none())
+                    .filter(|member| member.linked)
+                    .take(5);
+                let mut reasons: Vec<_> = members
+                    .map(|m| (!m.voter, m.profile.id, format!("{}: {}", m.profile.name, m.reason)))
+                    .collect();
+                reasons.sort();
+                let reasons: Vec<_> = reasons.into_iter().map(|(.., reason)| reason).collect();
+                format!("no eligible candidate is known; {}", reasons.join("; "))
+            } else {
+                "an election is under way".to_owned()
+            }
+        })
+    }
+
+    /// The same for a named election. `otherwise` is the reason if the voters are not it.
+    pub fn named_reason(&self, otherwise: &str) -> String {
+        self.with_troubles(|| {
+            if !self.voters_understand_names() {
+                let links = self.mesh.links().map(|link| &link.contact);
+                let old = links.filter(|peer| {
+                    self.config.voters.contains(peer.profile.id) && !peer.understands.names
+                });
+                let old: Vec<_> = old.map(|voter| &*voter.profile.name).collect();
+                format!(
+                    "too few voters know of named elections; upgrade {}",
+                    if old.is_empty() { "them".to_owned() } else { old.join(", ") }
+                )
+            } else if !self.names.reach_majority(self.config) {
+                "the voters are starting: waiting a lease for earlier promises to run out"
+                    .to_owned()
+            } else {
+                otherwise.to_owned()
+            }
+        })
+    }
+
+    pub fn voters_understand_names(&self) -> bool {
+        self.config.voters.suffice(self.names.able_voters())
+    }
+
+    /// Adds what is wrong with any voter. Without a majority, no other reason matters.
+    fn with_troubles(&self, reason: impl FnOnce() -> String) -> String {
         let voters = &self.config.voters;
-        let mut parts = vec![if !voters.suffice(self.linked_voters()) {
+        let mut parts = vec![if voters.suffice(self.linked_voters()) {
+            reason()
+        } else {
             let (linked, all) = (self.linked_voters().count(), voters.ids().len());
             format!("linked to {linked} of {all} voters, {} needed", voters.majority())
-        } else if self.is_beside_zookeeper() {
-            "no majority of the ZooKeeper servers names a leader".to_owned()
-        } else if self.grantor.is_some_and(Grantor::is_starting) {
-            "starting: waiting a lease for earlier promises to run out".to_owned()
-        } else if self.election.has_tenure() {
-            "this node won the vote, and waits for a majority's grants".to_owned()
-        } else if !self.expects_leader() && self.election.vote().candidate.is_abstention() {
-            let members = self.unsorted_members().filter(|member| member.linked).take(5);
-            let mut reasons: Vec<_> = members
-                .map(|m| (!m.voter, m.profile.id, format!("{}: {}", m.profile.name, m.reason)))
-                .collect();
-            reasons.sort();
-            let reasons: Vec<_> = reasons.into_iter().map(|(.., reason)| reason).collect();
-            format!("no eligible candidate is known; {}", reasons.join("; "))
-        } else {
-            "an election is under way".to_owned()
         }];
         let others = self.election.peers().voters();
         let others =
@@ -123,62 +160,74 @@ impl Survey<'_> {
 
     /// Every voter and guest that this node knows: voters first, by id.
     pub fn members(&self) -> Vec<Member> {
-        let mut members: Vec<_> = self.unsorted_members().collect();
+        let mut members: Vec<_> = self.members_where(|_| true).collect();
         members.sort_by_key(|member| (!member.voter, member.profile.id));
         members
     }
 
-    fn unsorted_members(&self) -> impl Iterator<Item = Member> {
-        let member = move |profile: &Arc<Profile>, linked: bool, reason: &str| Member {
-            profile: profile.clone(),
-            voter: self.config.voters.contains(profile.id),
-            linked,
-            eligible: false,
-            zxid: 0,
-            round_trip: None,
-            reason: reason.to_owned(),
-        };
-        let standing = move |profile: &Arc<Profile>, standing: Standing| Member {
-            eligible: standing.obstacle.is_none(),
-            zxid: standing.zxid,
-            reason: standing.obstacle.map(|obstacle| obstacle.to_string()).unwrap_or_default(),
-            ..member(profile, true, "")
-        };
-        let linked = move |link: &Link| {
+    /// Those of them that may have a part in the ensemble's election. The others choose their own
+    /// names and ids, and could otherwise make a successor's ambiguous.
+    pub fn candidates(&self) -> Vec<Member> {
+        self.members_where(|link| link.contact.service.is_none()).collect()
+    }
+
+    fn members_where(&self, is_wanted: impl Fn(&&Link) -> bool) -> impl Iterator<Item = Member> {
+        let linked = |link: &Link| {
             let (profile, peer) =
-                (&link.contact.profile, self.election.peers().on(link.contact.connection));
-            match peer.and_then(|peer| peer.standing).filter(|_| link.is_live()) {
-                Some(heard) => Member { round_trip: link.round_trip, ..standing(profile, heard) },
-                None => member(profile, false, "connected, but its echoes do not arrive"),
-            }
+                (link.contact.profile.clone(), self.election.peers().on(link.contact.connection));
+            let member = match peer.and_then(|peer| peer.standing) {
+                _ if !link.is_live() => {
+                    return Member::new(profile, false, "connected, but its echoes do not arrive");
+                }
+                Some(heard) => Member::standing(profile, heard.zxid, heard.obstacle),
+                None => Member::new(profile, true, "its certificate is for one service"),
+            };
+            Member { round_trip: link.round_trip, ..member }
         };
-        let servers = self.zookeeper.servers().filter_map(move |(id, round_trip)| {
+        let servers = self.zookeeper.servers().filter_map(|(id, round_trip)| {
             Some(Member {
                 round_trip,
-                ..member(self.config.voters.get(id)?, true, "a ZooKeeper server")
+                ..Member::new(self.config.voters.get(id)?.clone(), true, "a ZooKeeper server")
             })
         });
-        let own = self.election.announced_standing().map(|own| standing(&self.config.me, own));
+        let own = self
+            .election
+            .announced_standing()
+            .map(|own| Member::standing(self.config.me.clone(), own.zxid, own.obstacle));
         let absent =
-            self.mesh.absent().map(move |(profile, reason)| member(profile, false, reason));
-        own.into_iter().chain(self.mesh.links().map(linked)).chain(servers).chain(absent)
+            self.mesh.absent().map(|(profile, reason)| Member::new(profile.clone(), false, reason));
+        let all = own
+            .into_iter()
+            .chain(self.mesh.links().filter(is_wanted).map(linked))
+            .chain(servers)
+            .chain(absent);
+        all.map(|member| Member { voter: self.config.voters.contains(member.profile.id), ..member })
     }
-}
 
-/// The eligible member with this name, or else with this id.
-pub fn find_successor(members: &[Member], typed: &str) -> Result<NodeId, Declined> {
-    let matching = |test: &dyn Fn(&Profile) -> bool| -> Vec<_> {
-        members.iter().filter(|member| test(&member.profile)).collect()
-    };
-    let mut found = matching(&|profile| profile.name == typed);
-    if found.is_empty() {
-        found = matching(&|profile| typed.parse() == Ok(profile.id));
+    /// The members of a named election: the voters, and the bidders that one of those has listed.
+    pub fn with_voters(&self, mut bidders: Vec<Member>) -> Vec<Member> {
+        let voters = self
+            .members_where(|link| self.config.voters.contains(link.contact.profile.id))
+            .filter(|member| member.voter);
+        let mut members: Vec<_> = voters
+            .map(|voter| {
+                let place = bidders.iter().position(|bidder| bidder.profile.id == voter.profile.id);
+                match place.map(|place| bidders.swap_remove(place)) {
+                    Some(bidder) if voter.linked => {
+                        Member { voter: true, round_trip: voter.round_trip, ..bidder }
+                    }
+                    None if voter.linked => Member {
+                        eligible: false,
+                        zxid: 0,
+                        reason: "it only votes".to_owned(),
+                        ..voter
+                    },
+                    _ => voter,
+                }
+            })
+            .collect();
+        members.append(&mut bidders);
+        members.sort_by_key(|member| (!member.voter, member.profile.id));
+        members
     }
-    let (cause, detail) = match found[..] {
-        [member] if member.eligible => return Ok(member.profile.id),
-        [member] => (Decline::Ineligible, format!("cannot lead now: {}", member.reason)),
-        [] => (Decline::Unknown, "is not a member; `electd status` lists them".to_owned()),
-        _ => (Decline::Ambiguous, "is the name of several members; give an id".to_owned()),
-    };
-    Err(Declined { successor: typed.to_owned(), cause, detail })
 }

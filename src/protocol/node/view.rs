@@ -1,41 +1,8 @@
 //! What a node shows to its readers.
 
 use core::time::Duration;
-use std::sync::Arc;
 
-use crate::protocol::{Epoch, Notification, Profile, Time};
-
-/// The leader that a node names.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Leader {
-    /// Who it is.
-    pub profile: Arc<Profile>,
-    /// Its fencing token.
-    pub epoch: Epoch,
-    /// Whether it is this node.
-    pub is_self: bool,
-    /// From this instant on it must not be named, whether or not a step has been taken.
-    pub until: Time,
-}
-
-/// A voter or guest, as this node sees it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
-    /// Who it is.
-    pub profile: Arc<Profile>,
-    /// Whether it is in the voter list.
-    pub voter: bool,
-    /// Whether it is this node, or has a live link to it.
-    pub linked: bool,
-    /// Whether it could win.
-    pub eligible: bool,
-    /// Its application's progress.
-    pub zxid: i64,
-    /// The last one measured.
-    pub round_trip: Option<Duration>,
-    /// Why it is not linked or not eligible.
-    pub reason: String,
-}
+use crate::protocol::{Epoch, Leader, NodeId, Notification, Rank, ServerState, Time};
 
 /// A node's view of an election, as it was published.
 #[derive(Clone, Debug)]
@@ -55,6 +22,20 @@ pub struct View {
 }
 
 impl View {
+    /// A named election has no rounds, so its vote only repeats who leads.
+    pub fn of_name(me: NodeId, leader: Option<Leader>, reason: impl FnOnce() -> String) -> Self {
+        let vote = leader.as_ref().map_or(Notification::poll(me), |leader| {
+            let state = if leader.is_self { ServerState::Leading } else { ServerState::Following };
+            Notification::new(
+                state,
+                Rank { epoch: leader.epoch, zxid: 0, id: leader.profile.id },
+                0,
+            )
+        });
+        let reason = if leader.is_some() { String::new() } else { reason() };
+        Self { leader, vote, reason, beside_zookeeper: false, highest_epoch: 0, revision: 1 }
+    }
+
     /// Whether this node leads.
     pub fn is_leader(&self) -> bool {
         self.leader.as_ref().is_some_and(|leader| leader.is_self)
@@ -87,4 +68,15 @@ impl View {
         *self = Self { revision: self.revision + u64::from(changed), ..next };
         changed
     }
+}
+
+/// How much a node has to do with named elections.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Census {
+    /// Those that it leads.
+    pub held: usize,
+    /// Those that it bids for or follows.
+    pub involved: usize,
+    /// Those that it votes in.
+    pub voted_on: usize,
 }

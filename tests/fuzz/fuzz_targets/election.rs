@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use electd::{
     protocol::{
-        Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now, Profile, Time,
+        Abilities, Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now, Profile, Time,
     },
     wire,
 };
@@ -17,8 +17,11 @@ fn profile(id: i64) -> Arc<Profile> {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
+    let election = if steps.len() % 2 == 0 { "" } else { "a" };
     let config = Config {
-        election: String::new(),
+        ensemble: "".into(),
+        election: election.into(),
+        service: None,
         me: profile(2),
         incarnation: 0,
         voters: (1..=3).map(profile).collect(),
@@ -45,12 +48,12 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
             // The driver never opens one connection twice.
             0 => opened
                 .insert(connection)
-                .then_some(Input::Opened(connection, [127, 0, 0, 1].into())),
+                .then_some(Input::Opened(connection, [127, 0, 0, 1].into(), (who & 7 > 5).then(|| "a".into()))),
             1 => {
-                let (election, voters, sender) =
+                let (ensemble, voters, sender) =
                     (String::new(), vec![1, 2, 3], profile(connection.peer));
                 let hello = Hello {
-                    election,
+                    ensemble,
                     voters,
                     sender,
                     receiver: 2,
@@ -58,7 +61,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
                     lease: LEASE,
                     serial: 0,
                     wall: None,
-                    understands: Default::default(),
+                    understands: Abilities { names: true },
                 };
                 Some(Input::Received(connection, Message::Hello(Box::new(hello))))
             }

@@ -11,6 +11,11 @@ use super::{
     throughout, until,
 };
 
+/// With `NAMED=1`, the nodes' own election is a named one. Applications must not be able to tell.
+pub fn is_named() -> bool {
+    std::env::var_os("NAMED").is_some()
+}
+
 pub struct Node {
     pub id: i64,
     /// Its entry in the voter list; unused on a guest.
@@ -149,6 +154,9 @@ impl Cluster {
                 process: None,
             };
             node.set("id", id).set("name", format!("node-{id}"));
+            if is_named() {
+                node.set("ensemble", "infra");
+            }
             node.set("grpc", free_address()).set("http", free_address());
             node.set("data-dir", directory.path().join(id.to_string()).display());
             node

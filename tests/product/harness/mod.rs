@@ -13,7 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use cluster::{Cluster, Node};
+pub use cluster::{Cluster, Node, is_named};
 pub use electd::os::allow_many_files;
 pub use process::{Process, binary, electd, output};
 pub use referee::Referee;

@@ -1,14 +1,15 @@
 //! A scripted peer on a real socket.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::{BufMut, BytesMut};
 use electd::{
     protocol::{Hello, Message, Notification, Profile, Rank, ServerState},
     wire::{self, FrameDecoder, Handshake, HandshakeDecoder},
 };
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::{TcpListener, TcpStream},
 };
 use tokio_util::codec::Decoder;
@@ -22,9 +23,8 @@ pub fn vote(state: ServerState, id: i64, zxid: i64, round: i64, epoch: i64) -> N
 /// The hello of a guest of voter 1, which is the only voter.
 pub fn hello(election: &str, id: i64, name: &str, lease: Duration) -> Message {
     let sender = Arc::new(Profile { id, name: name.to_owned(), address: String::new() });
-    let election = election.to_owned();
     Message::Hello(Box::new(Hello {
-        election,
+        ensemble: election.to_owned(),
         voters: vec![1],
         sender,
         receiver: 1,
@@ -36,8 +36,12 @@ pub fn hello(election: &str, id: i64, name: &str, lease: Duration) -> Message {
     }))
 }
 
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
 pub struct Peer {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     buffer: BytesMut,
 }
 
@@ -45,7 +49,27 @@ impl Peer {
     pub async fn connect(address: &str) -> Self {
         let stream =
             eventually("the port to open", async || TcpStream::connect(address).await.ok()).await;
-        Self { stream, buffer: BytesMut::new() }
+        Self { stream: Box::new(stream), buffer: BytesMut::new() }
+    }
+
+    /// Starts TLS towards a node of `ensemble`, and shows the certificate in the directory `identity`.
+    pub async fn secured(self, ensemble: &str, ca: &Path, identity: Option<&Path>) -> Self {
+        let mut roots = rustls::RootCertStore::empty();
+        roots.add(CertificateDer::from_pem_file(ca).unwrap()).unwrap();
+        #[expect(deprecated, reason = "the provider that the product uses")]
+        let builder = rustls::ClientConfig::builder().with_root_certificates(roots);
+        let config = match identity {
+            None => builder.with_no_client_auth(),
+            Some(directory) => {
+                let chain = vec![CertificateDer::from_pem_file(directory.join("tls.crt")).unwrap()];
+                let key = PrivateKeyDer::from_pem_file(directory.join("tls.key")).unwrap();
+                builder.with_client_auth_cert(chain, key).unwrap()
+            }
+        };
+        let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
+        let stream =
+            connector.connect(ensemble.to_owned().try_into().unwrap(), self.stream).await.unwrap();
+        Self { stream: Box::new(stream), buffer: self.buffer }
     }
 
     /// Connects as `id`. Without an address of its own, it uses the bare handshake.
@@ -57,8 +81,10 @@ impl Peer {
     }
 
     pub async fn accept(listener: &TcpListener) -> (Self, Handshake) {
-        let mut peer =
-            Self { stream: soon(listener.accept()).await.unwrap().0, buffer: BytesMut::new() };
+        let mut peer = Self {
+            stream: Box::new(soon(listener.accept()).await.unwrap().0),
+            buffer: BytesMut::new(),
+        };
         let handshake = peer.read(HandshakeDecoder).await.expect("no handshake");
         (peer, handshake)
     }
@@ -66,6 +92,7 @@ impl Peer {
     /// A write to a closed connection shows at the next read.
     pub async fn write(&mut self, bytes: &[u8]) {
         self.stream.write_all(bytes).await.ok();
+        self.stream.flush().await.ok();
     }
 
     pub async fn send(&mut self, message: Message) {

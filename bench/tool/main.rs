@@ -1,5 +1,7 @@
 //! The benchmark's clients of electd, where Python would be the bottleneck.
 
+mod names;
+
 use std::{
     error::Error,
     sync::{
@@ -30,11 +32,14 @@ enum Tool {
     FanOut { endpoint: String, watchers: usize, connections: usize },
     /// Force this many handovers
     HandOver { endpoint: String, count: usize },
+    #[command(flatten)]
+    Names(names::Driver),
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Outcome {
     match Tool::parse() {
+        Tool::Names(driver) => driver.run().await,
         Tool::Contend { endpoint } => contend(Client::new(&endpoint)?).await,
         Tool::FanOut { endpoint, watchers, connections } => {
             fan_out(&endpoint, watchers, connections).await

@@ -1,0 +1,442 @@
+//! Named elections: any number of them on one set of voters, with no coordinator.
+//!
+//! A node's `bidder` has a `candidacy` for each name that it wants, and its `follower` knows who
+//! leads. Both speak through `uplinks` to each voter's `registry`, which has a `contest` for each
+//! name, and `sessions` at the other end of those uplinks. A voter also speaks to itself so.
+
+mod bidder;
+mod candidacy;
+mod contest;
+mod follower;
+mod pipe;
+mod registry;
+mod sessions;
+mod uplinks;
+
+use core::time::Duration;
+use std::collections::{BTreeMap, VecDeque};
+
+use self::{bidder::Bidder, follower::Follower, registry::Registry};
+use super::{
+    Abilities, Batch, Census, Config, Connection, Denial, Epoch, Leader, Member, Message, Name,
+    NodeId, Notice, Now, Output, Rare, Request, StepDown, Successor, Time, Topic,
+    io::{Contact, Outputs, Report},
+    lease::Grantor,
+    offer::{BackingId, Offer, Wish},
+};
+
+/// What the node lends to the named elections for one step.
+pub(super) struct Step<'a> {
+    pub now: Now,
+    pub config: &'a Config,
+    /// `None` on a guest.
+    pub grantor: &'a mut Option<Grantor>,
+    pub outputs: &'a mut Outputs,
+}
+
+impl Step<'_> {
+    fn as_voter(&mut self) -> Option<registry::Step<'_>> {
+        Some(registry::Step {
+            now: self.now,
+            config: self.config,
+            grantor: self.grantor.as_mut()?,
+            outputs: self.outputs,
+        })
+    }
+}
+
+/// What the rest of the node has to act on.
+#[derive(Debug)]
+pub(super) enum News {
+    /// This node leads a name, or no longer does.
+    Offer(Name, Option<Offer>),
+    /// A voter takes no part in a name that this node bids for, and does not hold.
+    Denied(Name, Denial),
+    /// A voter's list of a name's bidders.
+    Bidders(Name, Vec<Member>),
+}
+
+#[derive(Debug)]
+pub(super) struct Names {
+    bidder: Bidder,
+    follower: Follower,
+    /// `None` on a guest.
+    registry: Option<Registry>,
+    /// A voter's link to itself.
+    loopback: Option<Contact>,
+    /// The lists of bidders that are arriving, by session.
+    lists: BTreeMap<Connection, Vec<Member>>,
+    /// Counts the requests that go to just one voter, so that a repeat tries another.
+    turn: usize,
+    news: VecDeque<News>,
+}
+
+impl Names {
+    pub fn new(config: &Config) -> Self {
+        let loopback = config.votes().then(|| Contact {
+            connection: Connection { serial: u64::MAX, peer: config.me.id, dialled: true },
+            profile: config.me.clone(),
+            incarnation: config.incarnation,
+            lease: config.lease,
+            understands: Abilities { names: true },
+            service: None,
+        });
+        let mut bidder = Bidder::default();
+        // Promises to itself need no renewal: they end with this process, and the next one waits.
+        loopback.iter().for_each(|contact| bidder.uplinks.add(contact.clone(), Time::NEVER));
+        Self {
+            bidder,
+            follower: Follower::default(),
+            registry: config.votes().then(Registry::new),
+            loopback,
+            lists: BTreeMap::new(),
+            turn: 0,
+            news: VecDeque::new(),
+        }
+    }
+
+    pub fn census(&self) -> Census {
+        let voted_on = self.registry.as_ref().map_or(0, Registry::names);
+        Census {
+            held: self.bidder.holds(),
+            involved: self.bidder.names() + self.follower.names(),
+            voted_on,
+        }
+    }
+
+    pub fn has_tenure(&self) -> bool {
+        self.bidder.has_tenure()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        self.bidder.uplinks.has_unsent()
+    }
+
+    pub fn has_won_vote(&self, name: &str) -> bool {
+        self.bidder.get(name).is_some_and(|candidacy| candidacy.has_won_vote())
+    }
+
+    pub fn reach_majority(&self, config: &Config) -> bool {
+        self.bidder.uplinks.reach_majority(config)
+    }
+
+    /// The voters that are linked and understand named elections, whether or not they are starting.
+    pub fn able_voters(&self) -> impl Iterator<Item = NodeId> {
+        self.bidder.uplinks.all().iter().map(|uplink| uplink.contact.profile.id)
+    }
+
+    pub fn has_answered_holders(&self) -> bool {
+        self.registry.as_ref().is_none_or(Registry::has_answered_holders)
+    }
+
+    /// Whether an election is waiting for this voter's floor or ceiling.
+    pub fn is_awaited(&self) -> bool {
+        self.registry.as_ref().is_some_and(Registry::is_awaited)
+    }
+
+    pub fn leader(&self, name: &str, config: &Config) -> Option<Leader> {
+        self.follower.leader(name, &self.bidder, config)
+    }
+
+    pub fn backed_until(&self, backing: BackingId) -> Time {
+        self.bidder.uplinks.backings.until(backing)
+    }
+
+    pub fn shortest_lease(&self, config: &Config) -> Duration {
+        self.bidder.uplinks.shortest_lease(config.lease)
+    }
+
+    /// Until then, no leader that has been shown can lapse without a step.
+    pub fn shown_until(&self) -> Time {
+        self.bidder.uplinks.deadline()
+    }
+
+    pub fn next_news(&mut self, step: &mut Step) -> Option<News> {
+        let Some((name, offer)) = self.bidder.offers.pop_front() else {
+            return self.news.pop_front();
+        };
+        self.follower.show(&name, &self.bidder, step.config, step.outputs);
+        Some(News::Offer(name, offer))
+    }
+
+    pub fn wish(&mut self, name: &Name, wish: Wish, step: &mut Step) {
+        if wish.want.is_some() {
+            self.bidder.enter(name);
+        }
+        self.bidder.change(step.now.monotonic, name, step.config, step.outputs, |candidacy, _| {
+            candidacy.wish = wish
+        });
+    }
+
+    pub fn claim_on_a_whim(&mut self, name: &Name, above: Epoch, step: &mut Step) {
+        self.bidder.enter(name);
+        self.bidder.change(
+            step.now.monotonic,
+            name,
+            step.config,
+            step.outputs,
+            |candidacy, step| {
+                candidacy.claim_on_a_whim(name, above, step);
+            },
+        );
+    }
+
+    pub fn subscribe(&mut self, topic: Topic, step: &mut Step) {
+        self.follower.subscribe(topic, &mut self.bidder, step.config, step.outputs);
+    }
+
+    pub fn unsubscribe(&mut self, topic: Topic, step: &mut Step) {
+        self.follower.unsubscribe(topic, &mut self.bidder, step.config, step.outputs);
+    }
+
+    pub fn list_bidders(&mut self, name: Name) {
+        self.turn += 1;
+        if !self.bidder.uplinks.tell_one(self.turn, |_| true, Request::ListBidders(name.clone())) {
+            self.news.push_back(News::Bidders(name, Vec::new()));
+        }
+    }
+
+    /// A voter that has promised to the leader looks the successor up, and passes the request on.
+    pub fn step_down(&mut self, name: Name, request: StepDown, step: &mut Step) {
+        if request.successor != Successor::Any
+            || !self.end_hold(&name, request.epoch, None, false, step)
+        {
+            self.turn += 1;
+            let reporters = self.follower.reporters(&name);
+            self.bidder.uplinks.tell_one(
+                self.turn,
+                |session| reporters.contains(&session),
+                Request::StepDown(name.clone(), request),
+            );
+        }
+    }
+
+    /// Returns whether this node holds that epoch. With `hide`, it is never shown again (rule 12).
+    pub fn end_hold(
+        &mut self,
+        name: &Name,
+        epoch: Epoch,
+        successor: Option<NodeId>,
+        hide: bool,
+        step: &mut Step,
+    ) -> bool {
+        let mut holds = false;
+        self.bidder.change(
+            step.now.monotonic,
+            name,
+            step.config,
+            step.outputs,
+            |candidacy, step| {
+                holds = candidacy.step_down(epoch, successor, hide, step);
+            },
+        );
+        self.follower.show(name, &self.bidder, step.config, step.outputs);
+        holds
+    }
+
+    pub fn shut_down(&mut self) {
+        self.bidder.is_shutting_down = true;
+        self.bidder.sweep.begin();
+    }
+
+    /// Gives the connections whose sessions have run out.
+    pub fn expire(&mut self, step: &mut Step) -> Vec<Connection> {
+        let has_lapsed = self.bidder.uplinks.backings.expire(step.now.monotonic);
+        self.reconsider(has_lapsed, step);
+        self.registry
+            .as_mut()
+            .map(|registry| registry.expire(step.now.monotonic, step.outputs))
+            .unwrap_or_default()
+    }
+
+    fn reconsider(&mut self, anyway: bool, step: &mut Step) {
+        let is_willing = !self.bidder.is_shutting_down;
+        if self.bidder.uplinks.refresh(step.now.monotonic, is_willing, step.config) || anyway {
+            self.bidder.sweep.begin();
+            self.follower.reconsider(&self.bidder, step.config, step.outputs);
+        }
+    }
+
+    /// `link` is the connection's link and whether that is live, if it still has one.
+    pub fn hear(
+        &mut self,
+        connection: Connection,
+        report: Report,
+        link: Option<(&Contact, bool)>,
+        step: &mut Step,
+    ) {
+        let now = step.now.monotonic;
+        match (report, link) {
+            (Report::Linked(contact), _) => {
+                if contact.understands.names && step.config.voters.contains(connection.peer) {
+                    self.bidder.uplinks.add(contact, Time::default());
+                }
+            }
+            (Report::Pinged { echoed, status, .. }, Some((contact, is_live))) => {
+                self.registry
+                    .iter_mut()
+                    .for_each(|registry| registry.pinged(connection, now + contact.lease, is_live));
+                let Some(session) = self.bidder.uplinks.on(connection).map(|uplink| uplink.number)
+                else {
+                    return;
+                };
+                if let Some(grantor) = step.grantor {
+                    grantor.ceiling().keep_up_with(step.now, status.allowance);
+                }
+                if let Some(sent) = echoed {
+                    self.bidder.uplinks.backings.echoed(
+                        session,
+                        sent,
+                        contact.lease,
+                        &step.config.voters,
+                    );
+                    self.reconsider(false, step);
+                }
+            }
+            (Report::Silent, _) => {
+                self.registry.iter_mut().for_each(|registry| registry.fell_silent(connection))
+            }
+            (Report::Unlinked | Report::Superseded, _) => {
+                self.registry.iter_mut().for_each(|registry| registry.unlinked(connection));
+                self.lists.remove(&connection);
+                if self.bidder.uplinks.remove(connection) {
+                    self.reconsider(true, step);
+                }
+            }
+            (Report::Received(Message::Requests(batch)), Some((contact, is_live))) => {
+                if let (Some(registry), Some(mut step)) = (&mut self.registry, step.as_voter()) {
+                    registry.receive(contact, is_live, now + contact.lease, batch, &mut step);
+                }
+            }
+            (Report::Received(Message::Notices(batch)), _) => self.receive(connection, batch, step),
+            _ => {}
+        }
+    }
+
+    fn receive(&mut self, connection: Connection, batch: Batch<Notice>, step: &mut Step) {
+        let Some(uplink) = self.bidder.uplinks.on(connection) else { return };
+        uplink.pipe.took(&batch);
+        let (session, now, lease) = (uplink.number, step.now.monotonic, step.config.lease);
+        for notice in batch.items {
+            let Step { config, outputs, .. } = step;
+            let bidder = &mut self.bidder;
+            match notice {
+                Notice::Opened { carries, floor } => {
+                    bidder.note_floor(floor);
+                    if !carries.is_empty() {
+                        outputs.note(Rare::SessionCarried);
+                    }
+                    if let Some(uplink) = bidder.uplinks.opened(connection, &carries, config) {
+                        self.follower
+                            .topics()
+                            .for_each(|topic| uplink.pipe.push(Request::Subscribe(topic)));
+                    }
+                    self.reconsider(false, step);
+                }
+                Notice::CaughtUp => bidder.uplinks.settle(connection),
+                Notice::Vote { name, accepted, granted } => {
+                    // A granted epoch is this node's own, and says nothing of the floor.
+                    bidder.note_floor(if granted { 0 } else { accepted });
+                    bidder.change(now, &name, config, outputs, |c, step| {
+                        c.voted(&name, session, accepted, granted, step)
+                    });
+                }
+                Notice::Unvote(name) => {
+                    bidder.change(now, &name, config, outputs, |candidacy, step| {
+                        candidacy.unvoted(session, step.uplinks);
+                        candidacy.give_up_try(&name, step);
+                    })
+                }
+                Notice::Grant { name, epoch } => {
+                    bidder.change(now, &name, config, outputs, |c, step| {
+                        c.granted(&name, session, epoch, step)
+                    });
+                }
+                Notice::Refusal { name, epoch, accepted } => {
+                    bidder.change(now, &name, config, outputs, |c, step| {
+                        c.refused(&name, epoch, accepted, step)
+                    });
+                }
+                Notice::Owner(name, owner) => {
+                    bidder.change(now, &name, config, outputs, |candidacy, _| {
+                        candidacy.note_owner(&owner)
+                    });
+                    self.follower.told(session, &name, owner, bidder, config, outputs);
+                }
+                Notice::Synced(topic) => {
+                    self.follower.synced(session, &topic, &bidder.uplinks, config, outputs)
+                }
+                Notice::Appointed(name) => {
+                    bidder.change(now, &name, config, outputs, |c, _| c.appoint(now + lease))
+                }
+                Notice::StepDown { name, epoch, successor } => {
+                    drop(self.end_hold(&name, epoch, successor, false, step))
+                }
+                Notice::Declined(name, declined) => outputs.push(Output::Declined(name, declined)),
+                Notice::Bidder { profile, bid, .. } => {
+                    self.lists.entry(connection).or_default().push(Member::bidding(profile, bid))
+                }
+                Notice::Listed(name) => self.news.push_back(News::Bidders(
+                    name,
+                    self.lists.remove(&connection).unwrap_or_default(),
+                )),
+                Notice::Denied(name, denial)
+                    if bidder.get(&name).is_none_or(|c| !c.is_holding()) =>
+                {
+                    self.news.push_back(News::Denied(name, denial));
+                }
+                Notice::Denied(..) => {}
+            }
+        }
+    }
+
+    /// Does a bounded part of the work that is left.
+    pub fn advance(&mut self, step: &mut Step) {
+        self.reconsider(false, step);
+        self.bidder.advance(step.now.monotonic, step.config, step.outputs);
+        self.follower.advance(&self.bidder, step.config, step.outputs);
+        if let (Some(registry), Some(mut step)) = (&mut self.registry, step.as_voter()) {
+            registry.advance(&mut step);
+        }
+    }
+
+    /// Carries one round of what a voter has to say to itself. Returns whether there was any.
+    pub fn talk_to_itself(&mut self, step: &mut Step) -> bool {
+        let (Some(registry), Some(contact), Some(mut as_voter)) =
+            (&mut self.registry, &self.loopback, step.as_voter())
+        else {
+            return false;
+        };
+        let (connection, mut notices, mut spoke) = (contact.connection, Vec::new(), false);
+        self.bidder.uplinks.flush(
+            |to| to == connection,
+            |_, batch| {
+                spoke = true;
+                registry.receive(contact, true, Time::NEVER, batch, &mut as_voter);
+            },
+        );
+        registry.flush(|to| to == connection, |_, batch| notices.push(batch));
+        spoke |= !notices.is_empty();
+        notices.into_iter().for_each(|batch| self.receive(connection, batch, step));
+        spoke
+    }
+
+    /// Sends what has gathered for the other nodes, in as few frames as will hold it.
+    pub fn flush(&mut self, outputs: &mut Outputs) {
+        let is_other = |to| self.loopback.as_ref().is_none_or(|own| own.connection != to);
+        self.bidder.uplinks.flush(is_other, |connection, batch| {
+            outputs.send(connection, Message::Requests(batch))
+        });
+        if let Some(registry) = &mut self.registry {
+            registry.flush(is_other, |connection, batch| {
+                outputs.send(connection, Message::Notices(batch))
+            });
+        }
+    }
+
+    pub fn deadline(&self, now: Now, config: &Config) -> Time {
+        let registry =
+            self.registry.as_ref().map_or(Time::NEVER, |registry| registry.deadline(now, config));
+        registry.min(self.bidder.deadline(now)).min(self.follower.deadline(now.at_once()))
+    }
+}

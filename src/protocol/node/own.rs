@@ -1,0 +1,45 @@
+//! The node's own election: the one that `candidate`, the health check and `zxid` are about.
+
+use crate::protocol::{
+    CampaignError, Candidacy, Config, Now, Obstacle, Time,
+    offer::{Want, Wish},
+};
+
+#[derive(Debug)]
+pub struct Own {
+    pub zxid: i64,
+    pub well: bool,
+    /// When it last began to wait, on the wall clock.
+    pub since: i64,
+    /// A voter has refused its bid, which is made again at that time.
+    pub refused: Option<(CampaignError, Time)>,
+    /// What a named election was last told.
+    pub told: Wish,
+}
+
+impl Own {
+    pub fn new(now: Now, config: &Config) -> Self {
+        Self {
+            zxid: config.zxid,
+            well: config.well,
+            since: now.wall,
+            refused: None,
+            told: Wish::default(),
+        }
+    }
+
+    /// Adds the node's own reasons for and against leading to what its application wishes.
+    pub fn want(&self, application: Option<Want>, config: &Config, is_shutting_down: bool) -> Want {
+        let obstacle = match config.candidacy {
+            _ if config.zookeeper => Some(Obstacle::Never),
+            Candidacy::Never => Some(Obstacle::Never),
+            _ if is_shutting_down => Some(Obstacle::ShuttingDown),
+            _ if !self.well => Some(Obstacle::Unwell),
+            Candidacy::Campaign if application.is_none() => Some(Obstacle::NoCampaign),
+            _ => None,
+        };
+        let want =
+            application.unwrap_or(Want { zxid: 0, since: self.since, is_fresh: false, obstacle });
+        Want { zxid: if want.zxid > 0 { want.zxid } else { self.zxid }, obstacle, ..want }
+    }
+}

@@ -1,0 +1,40 @@
+//! What passes between an election and the applications that campaign for it.
+
+use super::{Epoch, Obstacle, Time};
+
+/// Stands for a set of grants, and so for an instant that renewals keep moving. Very many
+/// leaderships share one, which is why holding them costs nothing.
+pub type BackingId = u64;
+
+/// That of the ensemble's election.
+pub const ENSEMBLE: BackingId = 0;
+
+/// This node leads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offer {
+    pub epoch: Epoch,
+    pub backing: BackingId,
+    /// Set while a handover is waiting: no grant reaches past it.
+    pub drain_until: Option<Time>,
+}
+
+/// A reason to bid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Want {
+    pub zxid: i64,
+    /// When it began to wait, on the wall clock.
+    pub since: i64,
+    /// It has not led since then, so it need not stand back for this node's last leadership.
+    pub is_fresh: bool,
+    pub obstacle: Option<Obstacle>,
+}
+
+/// What this node's applications make of one election.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wish {
+    pub want: Option<Want>,
+    /// A leadership of this epoch or less is to end.
+    pub let_go: Epoch,
+    /// An application may be working, so the lease must not be released.
+    pub may_work: bool,
+}
