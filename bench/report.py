@@ -1,5 +1,6 @@
 """The comparison as a table and a chart."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import median
 
@@ -19,25 +20,29 @@ TIMED = [
     compare.KILLED,
     compare.APPLICATION_KILLED,
 ]
+COMPARED = (*TIMED, compare.MEMORY, compare.CPU, compare.CALLS, compare.CALL_CPU)
 
 
 def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 3 else f"{value:.2f}"
 
 
-def table(results: compare.Results) -> str:
+def table(results: compare.Results, rows: Iterable[str] = COMPARED) -> str:
     """Each cell is the median, then the worst run. A variant of electd gets a row of its own."""
-    lines = ["| | " + " | ".join(COLOURS) + " |", "|---" + "|--:" * len(COLOURS) + "|"]
-    for row in [*TIMED, compare.MEMORY, compare.CPU, compare.CALLS, compare.CALL_CPU]:
-        worst = min if row == compare.CALLS else max
+    columns = [
+        name for name in COLOURS if name == "electd" or any(name in row for row in results.values())
+    ]
+    lines = ["| | " + " | ".join(columns) + " |", "|---" + "|--:" * len(columns) + "|"]
+    for row in rows:
+        worst = min if row.endswith("(per second)") else max
         cells = {
             name: f"{figure(median(values))} / {figure(worst(values))}"
             for name, values in results.get(row, {}).items()
         }
         if cells:
-            lines.append(f"| {row} | " + " | ".join(cells.get(name, "") for name in COLOURS) + " |")
+            lines.append(f"| {row} | " + " | ".join(cells.get(name, "") for name in columns) + " |")
         for variant in (name for name in cells if name not in COLOURS):
-            lines.append(f"| ↳ {variant} | {cells[variant]} | | | |")
+            lines.append(f"| ↳ {variant} | {cells[variant]} |" + " |" * (len(columns) - 1))
     return "\n".join(lines) + "\n"
 
 

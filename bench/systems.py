@@ -15,6 +15,7 @@ from calls import channel, decode, encode
 from processes import ELECTD, ROOT, TOOL, Process, first_to_say, free_address, program
 
 CONTENDER = [sys.executable, str(ROOT / "bench/contenders.py")]
+ZOOKEEPER_JARS = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar"
 
 
 class System(ABC):
@@ -24,6 +25,8 @@ class System(ABC):
     joined: str
     """The log line of a restarted node that counts again."""
     status_method: str | None = None
+    wrapper: Sequence[str] = ()
+    """A command to run each node under."""
 
     def __init__(self) -> None:
         # On the project's disk: /tmp may be in memory, which would hide every flush.
@@ -35,7 +38,7 @@ class System(ABC):
         self.helpers: list[Process] = []
 
     def __enter__(self) -> Self:
-        self.nodes = [Process(self.command(node)) for node in range(self.size)]
+        self.nodes = [Process([*self.wrapper, *self.command(node)]) for node in range(self.size)]
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -53,7 +56,7 @@ class System(ABC):
 
     def restart(self, node: int) -> None:
         self.nodes[node].close()
-        self.nodes[node] = Process(self.command(node))
+        self.nodes[node] = Process([*self.wrapper, *self.command(node)])
         first_to_say([self.nodes[node]], self.joined)
 
     def hand_over(self, old: int) -> float:
@@ -86,11 +89,13 @@ class Electd(System):
             files = {"cert": "tls.crt", "key": "tls.key", "ca": "ca.crt"}
             self.flags = [*flags, *(f"--tls-{k}={self.root / f}" for k, f in files.items())]
 
+    def voters(self) -> str:
+        return "--voters=" + ",".join(f"{n + 1}={peer}" for n, peer in enumerate(self.peers[:3]))
+
     def command(self, node: int) -> list[str]:
-        voters = ",".join(f"{n + 1}={peer}" for n, peer in enumerate(self.peers[:3]))
         own = [f"--id={node + 1}", f"--grpc={self.clients[node]}", "--http=127.0.0.1:0"]
         data = f"--data-dir={self.root / str(node)}"
-        return [ELECTD, "serve", f"--voters={voters}", *own, data, *self.flags]
+        return [ELECTD, "serve", self.voters(), *own, data, *self.flags]
 
     def hand_over(self, old: int) -> float:
         successor = encode(str((old + 1) % 3 + 1).encode())
@@ -152,7 +157,7 @@ class ZooKeeper(System):
             "-Xmx1000m",
             "-Dzookeeper.jmx.log4j.disable=true",
             "-cp",
-            "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar",
+            ZOOKEEPER_JARS,
             "org.apache.zookeeper.server.quorum.QuorumPeerMain",
             str(data / "zoo.cfg"),
         ]
