@@ -117,7 +117,6 @@ impl Reporter {
         let (_, was_ahead) = std::mem::replace(&mut self.compared, (epoch, lead > FAR_AHEAD));
         if lead > FAR_AHEAD && !was_ahead {
             tracing::warn!(
-                epoch,
                 ahead_seconds = lead.as_secs(),
                 "epochs are far ahead of this node's wall clock; if the clock is right, \
                  set epoch_floor above the latest epoch before deleting any state file"

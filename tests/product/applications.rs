@@ -139,7 +139,7 @@ async fn rolling_out_a_shorter_lease_does_not_stop_the_work() {
         for id in [2, 3] {
             cluster[id].ready().await;
             cluster[id].set("lease", "1s").start();
-            cluster[id].leader_above(0).await;
+            cluster[id].counts_again().await;
         }
         cluster.assert_stays((1, guard.epoch()), 5).await;
     };

@@ -14,6 +14,11 @@ fn wall() -> i64 {
     std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
+/// Those of named elections count microseconds.
+fn epoch_at(wall: i64) -> i64 {
+    wall * if crate::harness::is_named() { 1_000 } else { 1 }
+}
+
 #[tokio::test]
 #[ignore = "needs faketime"]
 async fn one_voters_wrong_clock_does_not_lift_the_epochs() {
@@ -32,7 +37,7 @@ async fn one_voters_wrong_clock_does_not_lift_the_epochs() {
     for wipe in [false, false, true] {
         cluster[1].ready().await;
         epoch = cluster[2].client().reelect(Some("2"), Some(epoch)).await.unwrap().epoch;
-        assert!(epoch < wall() + 60_000, "epoch {epoch} is ahead of the clocks");
+        assert!(epoch < epoch_at(wall() + 60_000), "epoch {epoch} is ahead of the clocks");
         cluster[1].process().logs("wall clock disagrees").await;
         cluster[1].kill();
         if wipe {
@@ -41,12 +46,12 @@ async fn one_voters_wrong_clock_does_not_lift_the_epochs() {
         cluster[1].start();
     }
     cluster[1].ready().await;
-    assert!(cluster[2].client().reelect(None, None).await.unwrap().epoch < wall() + 60_000);
+    assert!(cluster[2].client().reelect(None, None).await.unwrap().epoch < epoch_at(wall() + 60_000));
 }
 
 #[tokio::test]
 async fn epoch_floor_lifts_the_epochs_and_being_far_ahead_is_reported() {
-    let (mut cluster, floor) = (Cluster::new(3, 0), wall() + YEAR);
+    let (mut cluster, floor) = (Cluster::new(3, 0), epoch_at(wall() + YEAR));
     cluster.start().await;
     assert!(cluster[2].metric(AHEAD).await < 1.0);
     cluster[1].set("epoch-floor", floor).start();
@@ -58,7 +63,7 @@ async fn epoch_floor_lifts_the_epochs_and_being_far_ahead_is_reported() {
 
 #[tokio::test]
 async fn an_observer_that_outlives_every_state_file_keeps_the_epochs_rising() {
-    let mut cluster = Cluster::new(3, 2);
+    let mut cluster = Cluster::new(3, 2).unnamed();
     [1, 2, 3, 5].into_iter().for_each(|id| _ = cluster[id].set("candidate", "never"));
     (1..=3).for_each(|id| _ = cluster[id].set("epoch-floor", wall() + YEAR));
     let (_, epoch) = cluster.start().await;
@@ -73,7 +78,7 @@ async fn an_observer_that_outlives_every_state_file_keeps_the_epochs_rising() {
 
 #[tokio::test]
 async fn a_guests_long_lease_does_not_stretch_a_fresh_voters_wait() {
-    let mut cluster = Cluster::new(1, 0);
+    let mut cluster = Cluster::new(1, 0).unnamed();
     cluster[1].start();
     let mut guest = Peer::dial(&cluster[1].peer, 9, None).await;
     guest.send(peer::hello("default", 9, "patient", Duration::from_secs(60))).await;

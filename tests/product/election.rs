@@ -10,7 +10,7 @@ use rustix::process::Signal;
 use tokio_stream::StreamExt;
 use tonic::Code;
 
-use crate::harness::{Cluster, Referee, assert_contains, code, soon, throughout, until};
+use crate::harness::{Cluster, Referee, assert_contains, code, is_named, soon, throughout, until};
 
 #[tokio::test]
 async fn one_three_five_and_seven_voters_elect_the_highest_id() {
@@ -64,7 +64,7 @@ async fn one_of_three_never_leads_and_says_why_and_two_elect() {
     assert_eq!(code(cluster[1].client().reelect(None, None).await), Code::Unavailable);
 
     cluster[2].start();
-    assert_eq!(cluster.agreed_above(0).await.0, 2);
+    assert_eq!(cluster.agreed_above(0).await.0, if is_named() { 1 } else { 2 });
 }
 
 #[tokio::test]
@@ -181,7 +181,7 @@ async fn rolling_restarts_keep_the_epoch_and_a_full_one_raises_it() {
     for id in [1, 2, 1, 2] {
         cluster[id].ready().await;
         cluster[id].start();
-        cluster[id].leader_above(0).await;
+        cluster[id].counts_again().await;
     }
     cluster.assert_stays((leader, epoch), 2).await;
 
@@ -234,7 +234,7 @@ async fn voters_link_over_ipv6() {
 
 #[tokio::test]
 async fn another_election_another_list_and_a_second_process_are_refused_with_a_reason() {
-    let mut cluster = Cluster::new(3, 3);
+    let mut cluster = Cluster::new(3, 3).unnamed();
     cluster[3].set("election", "other");
     let short = format!("1={},2={}", cluster[1].peer, cluster[2].peer);
     cluster[4].set("candidate", "never");
@@ -243,7 +243,7 @@ async fn another_election_another_list_and_a_second_process_are_refused_with_a_r
     [1, 2, 4].into_iter().for_each(|id| cluster[id].start());
     let leader = cluster.agreed_above(0).await;
     for (id, reason) in [
-        (3, "it is in election \"default\""),
+        (3, "it is in ensemble \"default\""),
         (5, "id 4 is in use"),
         (6, "its voters are [1, 2, 3]"),
     ] {

@@ -111,7 +111,7 @@ async fn a_flood_on_every_port_costs_neither_the_epoch_nor_a_voter_nor_memory() 
 #[ignore = "needs 20,000 file descriptors"]
 async fn a_voter_admits_two_thousand_guests() {
     allow_many_files();
-    let (mut cluster, lease) = (Cluster::new(1, 0), Duration::from_secs(60));
+    let (mut cluster, lease) = (Cluster::new(1, 0).unnamed(), Duration::from_secs(60));
     cluster[1].set("lease", "60s").start();
     let mut guests = Vec::new();
     for id in 100..=2_100 {

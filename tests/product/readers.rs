@@ -50,7 +50,7 @@ async fn leave_unread(address: &str, count: u32) -> TcpStream {
 
 #[tokio::test]
 async fn unread_lists_of_members_share_their_memory() {
-    let (mut cluster, public) = (Cluster::new(1, 0), free_address());
+    let (mut cluster, public) = (Cluster::new(1, 0).unnamed(), free_address());
     cluster[1].set("grpc-public", &public).set("lease", "60s").start();
     let _guests = add_guests(&cluster, 200, &"n".repeat(60)).await;
     let _unread = leave_unread(&public, 19_000).await;
@@ -63,7 +63,7 @@ async fn unread_lists_of_members_share_their_memory() {
 #[ignore = "needs 20,000 file descriptors, and the machine to itself"]
 async fn a_flood_of_every_kind_of_reader_at_once_fits_the_charts_memory() {
     allow_many_files();
-    let (mut cluster, public) = (Cluster::new(1, 0), free_address());
+    let (mut cluster, public) = (Cluster::new(1, 0).unnamed(), free_address());
     cluster[1].set("grpc-public", &public).set("candidate", "campaign").start();
     let mut campaign = cluster[1].client().campaign();
     let guard = soon(campaign.won()).await.unwrap();
@@ -94,7 +94,7 @@ async fn a_flood_of_every_kind_of_reader_at_once_fits_the_charts_memory() {
 
 #[tokio::test]
 async fn unread_calls_on_the_local_port_do_not_cost_the_leadership() {
-    let mut cluster = Cluster::new(1, 0);
+    let mut cluster = Cluster::new(1, 0).unnamed();
     cluster[1].set("candidate", "campaign").set("lease", "4s").start();
     let client = cluster[1].client();
     let mut campaign = client.campaign();

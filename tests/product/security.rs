@@ -103,9 +103,9 @@ async fn only_this_elections_certificate_is_admitted() {
     // A node does not even start on a certificate that its peers would refuse.
     for (identity, problem) in identities.iter().zip([
         "is not valid under",
-        "not the election's",
+        "not the ensemble's",
         "expired",
-        "not the election's",
+        "not the ensemble's",
     ]) {
         cluster[3]
             .set("tls-cert", identity.join("tls.crt").display())

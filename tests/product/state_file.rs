@@ -114,7 +114,7 @@ fn a_file_of_a_newer_release_or_another_owner_is_refused() {
 
 #[tokio::test]
 async fn the_binary_refuses_a_locked_or_damaged_file() {
-    let mut cluster = Cluster::new(1, 0);
+    let mut cluster = Cluster::new(1, 0).unnamed();
     let (_, epoch) = cluster.start().await;
     let path = cluster.path("1/state");
     let elsewhere = [

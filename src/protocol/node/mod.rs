@@ -181,7 +181,7 @@ impl Node {
                 _ => "an election is under way".to_owned(),
             })
         });
-        View { highest_epoch: self.election.accepted(self.grantor.as_ref()), ..view }
+        View { highest_epoch: survey.highest_epoch(), ..view }
     }
 
     /// Why any other election has no leader.

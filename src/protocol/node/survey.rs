@@ -2,7 +2,7 @@
 
 use super::View;
 use crate::protocol::{
-    Config, Disk, Leader, Member, NodeId, Notification, Rank, ServerState, Time,
+    Config, Disk, Epoch, Leader, Member, NodeId, Notification, Rank, ServerState, Time,
     fle::Election,
     lease::Grantor,
     mesh::{Link, Mesh},
@@ -27,10 +27,16 @@ impl Survey<'_> {
             vote: self.vote(leader.as_ref()),
             reason: if leader.is_some() { String::new() } else { self.reason() },
             beside_zookeeper: self.is_beside_zookeeper(),
-            highest_epoch: self.election.accepted(self.grantor),
+            highest_epoch: self.highest_epoch(),
             revision: 1,
             leader,
         }
+    }
+
+    /// In milliseconds, also for named elections.
+    pub fn highest_epoch(&self) -> Epoch {
+        let named = self.grantor.and_then(Grantor::named_epochs).map_or(0, |(_, ceiling)| ceiling);
+        self.election.accepted(self.grantor).max(named / 1_000)
     }
 
     pub fn leader(&self) -> Option<Leader> {

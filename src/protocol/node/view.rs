@@ -15,7 +15,7 @@ pub struct View {
     pub reason: String,
     /// Whether ZooKeeper's servers choose the leader.
     pub beside_zookeeper: bool,
-    /// The highest epoch that this node has accepted or seen lead.
+    /// The highest epoch that this node has accepted or seen lead, or its ceiling in milliseconds.
     pub highest_epoch: Epoch,
     /// Rises by one with each change.
     pub revision: u64,

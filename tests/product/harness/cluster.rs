@@ -83,6 +83,14 @@ impl Node {
         (state.leader.unwrap().id, state.epoch)
     }
 
+    /// Waits until a restarted voter supports the leader. For a named election that takes a lease.
+    pub async fn counts_again(&self) {
+        self.leader_above(0).await;
+        if is_named() {
+            self.ready().await;
+        }
+    }
+
     pub async fn linked_to(&self, id: i64, linked: bool) {
         let client = self.client();
         until(&format!("node {}'s link to {id} to be {linked}", self.id), async || {
@@ -166,6 +174,12 @@ impl Cluster {
         cluster
     }
 
+    /// For a test of what only the ensemble's own election has.
+    pub fn unnamed(mut self) -> Self {
+        self.nodes.iter_mut().for_each(|node| drop(node.flags.remove("ensemble")));
+        self
+    }
+
     /// Gives every node the first `count` nodes' present addresses as its voter list.
     pub fn list_voters(&mut self, count: i64) {
         let list: Vec<_> = (1..=count).map(|id| format!("{id}={}", self[id].peer)).collect();
@@ -183,7 +197,15 @@ impl Cluster {
 
     /// Starts every node, and waits until they agree.
     pub async fn start(&mut self) -> (i64, i64) {
-        self.nodes.iter_mut().for_each(Node::start);
+        for node in self.nodes.iter_mut().rev() {
+            node.start();
+            // A named election prefers the earliest bid, where the ensemble's prefers the highest id.
+            if is_named() {
+                node.state().await;
+                let answered = electd::clock::wall();
+                until("a later bid", async || electd::clock::wall() > answered).await;
+            }
+        }
         self.agreed_above(0).await
     }
 
