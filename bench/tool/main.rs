@@ -1,6 +1,7 @@
 //! The benchmark's clients of electd, where Python would be the bottleneck.
 
 mod names;
+mod shards;
 
 use std::{
     error::Error,

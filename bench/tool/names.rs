@@ -18,6 +18,9 @@ pub enum Driver {
     Pass { first: String, second: String, name: String, count: usize },
     /// Print WINNING, win free names until SIGINT, and print the milliseconds of the longest wait
     KeepWinning { endpoint: String, prefix: String },
+    /// Be each endpoint's member of a group, the last from SIGUSR1 on. Print EVEN with
+    /// the number of members at work, whenever shares have become even
+    Shards { count: u32, endpoints: Vec<String> },
 }
 
 fn milliseconds(since: Instant) -> f64 {
@@ -75,6 +78,7 @@ impl Driver {
                 }
                 println!("{times:?}");
             }
+            Self::Shards { count, endpoints } => super::shards::share(count, &endpoints).await?,
             Self::KeepWinning { endpoint, prefix } => {
                 let (mut campaigns, mut longest) = (connected(&endpoint, &prefix).await?, 0.0);
                 let mut interrupt = signal(SignalKind::interrupt())?;

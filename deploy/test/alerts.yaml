@@ -28,6 +28,9 @@ tests:
       - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="good"}', values: 9000000x70}
       - {series: 'electd_epoch_ahead_seconds{electd_election="bad"}', values: 86400x70}
       - {series: 'electd_epoch_ahead_seconds{electd_election="good"}', values: 1x70}
+      - {series: 'electd_shards_unowned{electd_election="bad"}', values: 0x10 2x59}
+      # A rollout.
+      - {series: 'electd_shards_unowned{electd_election="good"}', values: 0x64 9 0x4}
       # No TLS.
       - {series: 'electd_certificate_expiry_timestamp_seconds{electd_election="alone"}', values: 0x70}
     promql_expr_test:
@@ -42,6 +45,7 @@ tests:
           - {labels: '{alertname="ElectdNoLeader", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdTwoLeaders", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdEpochAhead", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdShardUnowned", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdFlapping", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdNoSpareVoter", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdCertificateExpiring", electd_election="bad"}', value: 1}

@@ -7,7 +7,7 @@ use super::{election::Answers, messages::duration, scope::Scope};
 use crate::{
     node::Handle,
     proto::{self, CampaignManyRequest, CampaignManyResponse, CampaignRequest, CampaignResponse},
-    protocol::{Answer, CampaignError, Change, Heartbeat, Hold, Name, OneHold},
+    protocol::{Answer, CampaignError, Change, Heartbeat, Hold, Name, OneHold, shard_name},
     text::check_name,
 };
 
@@ -19,11 +19,14 @@ fn code(error: CampaignError) -> Code {
         CampaignError::NotEnabled | CampaignError::NotOwn => Code::FailedPrecondition,
         CampaignError::Taken => Code::AlreadyExists,
         CampaignError::Replaced => Code::Aborted,
-        CampaignError::Sequence | CampaignError::BadName | CampaignError::BadProgress => {
-            Code::InvalidArgument
-        }
+        CampaignError::Sequence
+        | CampaignError::BadName
+        | CampaignError::BadProgress
+        | CampaignError::BadCount => Code::InvalidArgument,
         CampaignError::Forbidden => Code::PermissionDenied,
-        CampaignError::NodeFull | CampaignError::VoterFull => Code::ResourceExhausted,
+        CampaignError::NodeFull | CampaignError::VoterFull | CampaignError::TooManyGroups => {
+            Code::ResourceExhausted
+        }
     }
 }
 
@@ -71,7 +74,7 @@ pub fn many(
                 yield CampaignManyResponse { sequence: last.0, valid_for: last.1, ..part };
             }
             last = (answer.sequence, duration(answer.valid_for));
-            let granted = take(&mut answer.granted, usize::MAX).map(hold).collect();
+            let granted = take(&mut answer.granted, usize::MAX).map(|(granted, shards)| proto::Hold { shards, ..hold(granted) }).collect();
             yield CampaignManyResponse { sequence: last.0, valid_for: last.1, granted, ..lists(&mut answer) };
         }
     })
@@ -87,10 +90,14 @@ fn changes(own: &Name, request: CampaignManyRequest) -> (Heartbeat, Vec<Change>)
     let bids = request.bids.into_iter().map(|bid| match name(bid.election) {
         name if check_name(&name).is_err() => Change::Invalid(name, CampaignError::BadName),
         name if bid.zxid < 0 => Change::Invalid(name, CampaignError::BadProgress),
+        name if bid.shards > 0 && check_name(&shard_name(&name, bid.shards - 1)).is_err() => {
+            Change::Invalid(name, CampaignError::BadName)
+        }
+        name if bid.shards > 0 => Change::Join(name, bid.shards),
         name => Change::Bid(name, bid.zxid),
     });
     (
-        Heartbeat { sequence: request.sequence, enforces_drain: false },
+        Heartbeat { sequence: request.sequence, enforces_drain: request.enforces_drain },
         withdrawn.chain(stopped).chain(bids).collect(),
     )
 }
@@ -100,7 +107,7 @@ fn take<T>(list: &mut Vec<T>, most: usize) -> impl Iterator<Item = T> {
 }
 
 fn hold(hold: Hold) -> proto::Hold {
-    proto::Hold { election: hold.name.to_string(), epoch: hold.epoch }
+    proto::Hold { election: hold.name.to_string(), epoch: hold.epoch, shards: 0 }
 }
 
 /// Takes as much as one message holds of all but the grants.

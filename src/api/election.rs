@@ -233,14 +233,14 @@ impl ElectionService for Service {
                     ReelectError::NoLeader(_) | ReelectError::Stopped | ReelectError::Unread(_) => {
                         Code::Unavailable
                     }
-                    ReelectError::OtherEpoch { .. } | ReelectError::ZooKeeper => {
-                        Code::FailedPrecondition
-                    }
+                    ReelectError::OtherEpoch { .. }
+                    | ReelectError::ZooKeeper
+                    | ReelectError::Shard => Code::FailedPrecondition,
                     ReelectError::TimedOut(_) => Code::DeadlineExceeded,
                     ReelectError::Declined(declined) => match declined.cause {
                         Decline::Unknown => Code::NotFound,
                         Decline::Ambiguous => Code::InvalidArgument,
-                        Decline::Ineligible => Code::FailedPrecondition,
+                        Decline::Ineligible | Decline::Shard => Code::FailedPrecondition,
                     },
                 };
                 Status::new(code, error.to_string())

@@ -5,6 +5,7 @@
 //! | `/` | the leader's name, as the retired `leader-elector` sidecar gave it |
 //! | `/leader` | 200 on the leader, 503 elsewhere |
 //! | `/state` | the state as JSON |
+//! | `/elections?prefix=PREFIX` | the elections that have a leader, as JSON |
 //! | `/livez`, `/readyz` | probes |
 //! | `/metrics` | OpenMetrics text |
 //!
@@ -14,6 +15,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json, Router,
+    body::Body,
     extract::{FromRequestParts, Query, State},
     response::{IntoResponse, Response},
     routing::get,
@@ -33,9 +35,10 @@ use super::{Metrics, Scope, messages};
 use crate::{
     limits,
     listener::{Accepted, Listener},
-    node::Handle,
+    node::{Handle, ReadError},
     proto,
     protocol::{Name, View},
+    text::check_name,
 };
 
 /// An actor that takes no step in this time is stuck.
@@ -60,6 +63,7 @@ pub async fn serve(
         .route("/", get(name))
         .route("/leader", get(leader).options(leader))
         .route("/state", get(state))
+        .route("/elections", get(elections))
         .route("/livez", get(live))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
@@ -98,6 +102,8 @@ struct Asked(Name, View);
 struct Parameters {
     #[serde(default)]
     election: String,
+    #[serde(default)]
+    prefix: String,
 }
 
 impl FromRequestParts<Handle> for Asked {
@@ -105,7 +111,7 @@ impl FromRequestParts<Handle> for Asked {
 
     async fn from_request_parts(parts: &mut Parts, node: &Handle) -> Result<Self, Self::Rejection> {
         let read = async {
-            let Query(Parameters { election }) = Query::try_from_uri(&parts.uri)
+            let Query(Parameters { election, .. }) = Query::try_from_uri(&parts.uri)
                 .map_err(|error| Status::invalid_argument(error.body_text()))?;
             let scope = parts.extensions.get::<Scope>().expect("the router adds it");
             let name = scope.resolve(&node.config, &election)?;
@@ -133,6 +139,46 @@ async fn leader(Asked(_, view): Asked) -> impl IntoResponse {
 
 async fn state(State(node): State<Handle>, Asked(name, view): Asked) -> Json<proto::State> {
     Json(messages::state(&node.config, &name, view))
+}
+
+/// A page at a time, so that a long list costs no memory while its reader is slow.
+async fn elections(
+    State(node): State<Handle>,
+    Extension(scope): Extension<Scope>,
+    Query(Parameters { prefix, .. }): Query<Parameters>,
+) -> Result<Response, (StatusCode, String)> {
+    if let (Err(problem), false) = (check_name(&prefix), prefix.is_empty()) {
+        return Err((StatusCode::BAD_REQUEST, format!("the prefix {problem}\n")));
+    }
+    let unavailable = |error: ReadError| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"));
+    let mut subscription = node.follow(prefix.into()).map_err(unavailable)?;
+    let mut page = subscription.page().await.map_err(unavailable)?;
+    if !page.is_complete && !page.has_more {
+        return Err((
+            StatusCode::SERVICE_UNAVAILABLE,
+            "this node does not hear a majority of the voters\n".to_owned(),
+        ));
+    }
+    let parts = async_stream::stream! {
+        let (mut part, mut separator) = ("{\"leaderships\":[".to_owned(), "");
+        loop {
+            let is_listing = page.is_listing;
+            page.leaders.retain(|(name, _)| scope.covers(name) && node.config.may_use(name));
+            for leadership in messages::elections(page).leaderships {
+                part += &format!("{}{}", std::mem::replace(&mut separator, ","), json!(leadership));
+            }
+            if !is_listing {
+                return yield Ok(part + "]}");
+            }
+            yield Ok(std::mem::take(&mut part));
+            // The body then breaks off, so no reader takes a part of the list for all of it.
+            match subscription.page().await {
+                Ok(next) if !next.reset => page = next,
+                outcome => return yield Err(outcome.err().unwrap_or(ReadError::Silent)),
+            }
+        }
+    };
+    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(parts)).into_response())
 }
 
 async fn live(State(node): State<Handle>) -> impl IntoResponse {

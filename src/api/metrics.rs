@@ -96,6 +96,8 @@ impl Metrics {
             ("linked_guests", "Guests with a live link, this node included", guests as i64),
             ("names_held", "Named elections that this node leads", census.held as i64),
             ("names_voted_on", "Named elections that this voter votes in", census.voted_on as i64),
+            ("shards", "Shards of the groups that this node is in", census.shards as i64),
+            ("shards_unowned", "Those of them that have no holder", census.unowned_shards as i64),
         ] {
             registry.register(name, help, ConstGauge::new(value));
         }

@@ -2,6 +2,7 @@
 
 mod certs;
 mod demo;
+mod list;
 mod query;
 #[cfg(target_os = "linux")]
 mod run;

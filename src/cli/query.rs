@@ -1,11 +1,10 @@
 //! `electd status`, `watch`, `list` and `reelect`.
 
 use std::{
-    collections::BTreeMap,
     io::{self, Write},
     pin::pin,
     process::ExitCode,
-    time::{Duration, Instant, SystemTime},
+    time::{Instant, SystemTime},
 };
 
 use clap::Subcommand;
@@ -13,7 +12,7 @@ use serde_json::{Value, json};
 use tokio_stream::StreamExt;
 use tonic::Code;
 
-use super::{Failure, NO_LEADER, Target};
+use super::{Failure, NO_LEADER, Target, list};
 use crate::{
     client::{self, Listing, Update},
     daemon::termination,
@@ -51,7 +50,7 @@ pub enum Query {
     },
 }
 
-fn print(target: &Target, json: Value, text: String) -> io::Result<()> {
+pub fn print(target: &Target, json: Value, text: String) -> io::Result<()> {
     if !target.json {
         return writeln!(io::stdout(), "{text}");
     }
@@ -81,6 +80,7 @@ impl Query {
                 {
                     let (json, text) = match update {
                         Update::State(state) => (json!({ "state": state }), headline(&state)),
+                        Update::Unknown(why) if is_mistake(&why) => return Err(why.into()),
                         Update::Unknown(why) => (
                             json!({ "state": null, "error": why.to_string() }),
                             format!("unknown: {why}"),
@@ -89,7 +89,7 @@ impl Query {
                     print(&target, json, stamped(&text))?;
                 }
             }
-            Self::List { prefix, watch: false, target } => list(&target, &prefix).await?,
+            Self::List { prefix, watch: false, target } => list::list(&target, &prefix).await?,
             Self::List { prefix, watch: true, target } => {
                 let (mut listings, mut ended) =
                     (target.client()?.watch_elections(&prefix), pin!(termination()?));
@@ -102,12 +102,7 @@ impl Query {
                         }
                         Listing::Complete => (json!({ "complete": true }), "up to date".to_owned()),
                         Listing::Reset => (json!({ "reset": true }), "starting over".to_owned()),
-                        Listing::Unknown(
-                            why @ client::Error::Refused {
-                                code: Code::InvalidArgument | Code::Unimplemented,
-                                ..
-                            },
-                        ) => return Err(why.into()),
+                        Listing::Unknown(why) if is_mistake(&why) => return Err(why.into()),
                         Listing::Unknown(why) => {
                             (json!({ "error": why.to_string() }), format!("unknown: {why}"))
                         }
@@ -126,29 +121,15 @@ impl Query {
     }
 }
 
-async fn list(target: &Target, prefix: &str) -> Result<(), Failure> {
-    let (mut listings, mut all) = (target.client()?.watch_elections(prefix), BTreeMap::new());
-    loop {
-        match tokio::time::timeout(Duration::from_secs(3), listings.next()).await.ok().flatten() {
-            Some(Listing::Changed(change)) => drop(all.insert(change.election.clone(), change)),
-            Some(Listing::Reset) => all.clear(),
-            Some(Listing::Complete) => break,
-            Some(Listing::Unknown(why)) => return Err(why.into()),
-            None => {
-                return Err(Failure::NoLeader(
-                    "this node does not hear a majority of the voters; `electd status` shows why"
-                        .to_owned(),
-                ));
-            }
+/// Whether asking again could not help.
+fn is_mistake(error: &client::Error) -> bool {
+    matches!(
+        error,
+        client::Error::Refused {
+            code: Code::InvalidArgument | Code::PermissionDenied | Code::Unimplemented,
+            ..
         }
-    }
-    all.retain(|_, leadership| leadership.leader.is_some());
-    let rows = all.values().map(|Leadership { election, leader, epoch }| {
-        let Node { name, address, .. } = leader.clone().unwrap_or_default();
-        [printable(election), printable(&name), epoch.to_string(), printable(&address)]
-    });
-    let text = columns(["ELECTION", "LEADER", "EPOCH", "ADDRESS"], rows);
-    Ok(print(target, json!({ "leaderships": all.values().collect::<Vec<_>>() }), text)?)
+    )
 }
 
 fn stamped(text: &str) -> String {
@@ -209,7 +190,10 @@ pub fn table(state: &State, members: &[Member]) -> String {
     columns(heading, members.iter().map(row))
 }
 
-fn columns<const N: usize>(heading: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn columns<const N: usize>(
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let rows: Vec<_> = [heading.map(str::to_owned)].into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)

@@ -11,7 +11,7 @@ use tonic::Streaming;
 
 use super::{
     Client, Error, Guard, PATIENCE, StopCause,
-    guard::Term,
+    guard::{Term, Terms},
     heartbeats::{Heartbeats, RETRY},
 };
 use crate::{
@@ -243,8 +243,9 @@ impl Campaigner {
                 let guard = Ok(Guard {
                     election: answer.election.into(),
                     epoch: answer.epoch,
-                    term,
-                    many: None,
+                    shard: None,
+                    terms: Terms { own: term, shared: None },
+                    orders: None,
                 });
                 if self.waiter.take().is_some_and(|waiter| waiter.send(guard).is_ok()) {
                     self.held = Some((answer.epoch, sender));

@@ -3,7 +3,7 @@
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
 use tokio::sync::{mpsc, watch};
-use tokio_stream::{Stream, StreamExt, wrappers::WatchStream};
+use tokio_stream::Stream;
 
 use super::many::Order;
 use crate::clock;
@@ -59,30 +59,18 @@ impl Term {
     }
 }
 
-/// The exclusive right to work under one epoch. Drop it once the work has stopped: that resigns,
-/// and the next application starts within milliseconds.
-#[derive(Debug)]
-pub struct Guard {
-    pub(super) election: Arc<str>,
-    pub(super) epoch: i64,
-    pub(super) term: watch::Receiver<Term>,
+/// The terms that bound one guard.
+#[derive(Clone, Debug)]
+pub(super) struct Terms {
+    pub own: watch::Receiver<Term>,
     /// Where one heartbeat extends many guards, the term that they share. Their own then only limits it.
-    pub(super) many: Option<(watch::Receiver<Term>, mpsc::UnboundedSender<Order>)>,
+    pub shared: Option<watch::Receiver<Term>>,
 }
 
-impl Drop for Guard {
-    fn drop(&mut self) {
-        if let Some((_, orders)) = &self.many {
-            orders.send(Order::Stopped(self.election.clone(), self.epoch)).ok();
-        }
-    }
-}
-
-impl Guard {
-    /// Its term, and the time. The clock is read under the locks under which grants are extended.
+impl Terms {
+    /// The one in force, and the time. The clock is read under the locks under which grants are extended.
     fn now(&self) -> (Term, Duration) {
-        let (shared, own) =
-            (self.many.as_ref().map(|(shared, _)| shared.borrow()), self.term.borrow());
+        let (shared, own) = (self.shared.as_ref().map(watch::Receiver::borrow), self.own.borrow());
         let term = shared.as_deref().map_or(*own, |shared| Term {
             ends: own.ends.min(shared.ends),
             // A later margin must not move the deadline of a guard that is extended no more.
@@ -91,6 +79,52 @@ impl Guard {
             ..*own
         });
         (term, clock::uptime())
+    }
+
+    /// Waits for ever once nothing can change any more.
+    async fn changed(&mut self) {
+        let shared = async { self.shared.as_mut()?.changed().await.ok() };
+        tokio::select! {
+            Ok(()) = self.own.changed() => {}
+            Some(()) = shared => {}
+            else => std::future::pending().await,
+        }
+    }
+}
+
+/// One of a group's shards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shard {
+    /// From 0, and below `count`.
+    pub index: u32,
+    /// The count in use, which is the smallest that any member asks for.
+    pub count: u32,
+}
+
+/// The exclusive right to work under one epoch. Drop it once the work has stopped: that resigns,
+/// and the next application starts within milliseconds.
+#[derive(Debug)]
+pub struct Guard {
+    pub(super) election: Arc<str>,
+    pub(super) epoch: i64,
+    pub(super) shard: Option<Shard>,
+    pub(super) terms: Terms,
+    /// Where a campaign with many guards hears of this one's end.
+    pub(super) orders: Option<mpsc::UnboundedSender<Order>>,
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if let Some(orders) = &self.orders {
+            orders.send(Order::Stopped(self.election.clone(), self.epoch)).ok();
+        }
+    }
+}
+
+impl Guard {
+    /// Set if it was won as part of a group.
+    pub fn shard(&self) -> Option<Shard> {
+        self.shard
     }
 
     /// The election's name.
@@ -105,7 +139,7 @@ impl Guard {
 
     /// Whether work may go on at this instant. Once false, it stays so.
     pub fn is_valid(&self) -> bool {
-        let (term, now) = self.now();
+        let (term, now) = self.terms.now();
         now < term.deadline()
     }
 
@@ -116,16 +150,16 @@ impl Guard {
 
     /// Why [`Self::stop_requested`] has resolved.
     pub fn stop_cause(&self) -> StopCause {
-        self.now().0.stop.unwrap_or(StopCause::NoGrants)
+        self.terms.now().0.stop.unwrap_or(StopCause::NoGrants)
     }
 
     /// How long the work may take to wind up for a handover.
     pub fn drain_timeout(&self) -> Duration {
-        self.term.borrow().drain_timeout
+        self.terms.own.borrow().drain_timeout
     }
 
     pub(crate) fn has_drained(&self) -> bool {
-        clock::uptime() >= self.term.borrow().drain_ends
+        clock::uptime() >= self.terms.own.borrow().drain_ends
     }
 
     /// Resolves when the work must stop at once: one heartbeat interval before the grant ends, or
@@ -148,24 +182,27 @@ impl Guard {
     }
 
     /// The instant of [`Self::lost`] with the margin after it, and again each time that it moves.
-    pub(crate) fn deadlines(&self) -> impl Stream<Item = (Duration, Duration)> + use<> {
-        WatchStream::new(self.term.clone()).map(|term| (term.deadline(), term.margin))
+    pub(crate) fn deadlines(&self) -> impl Stream<Item = (Duration, Duration)> + Unpin + use<> {
+        let mut terms = self.terms.clone();
+        Box::pin(async_stream::stream! {
+            loop {
+                let (term, _) = terms.now();
+                yield (term.deadline(), term.margin);
+                terms.changed().await;
+            }
+        })
     }
 
     async fn reach(&self, instant: fn(&Term) -> Duration) {
-        let mut own = self.term.clone();
-        let mut shared = self.many.as_ref().map_or(&self.term, |(shared, _)| shared).clone();
+        let mut terms = self.terms.clone();
         loop {
-            own.mark_unchanged();
-            shared.mark_unchanged();
-            let (term, now) = self.now();
+            let (term, now) = terms.now();
             if now >= instant(&term) {
                 return;
             }
             tokio::select! {
                 () = clock::sleep_until(instant(&term)) => {}
-                Ok(()) = own.changed() => {}
-                Ok(()) = shared.changed() => {}
+                () = terms.changed() => {}
             }
         }
     }

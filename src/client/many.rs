@@ -14,7 +14,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{
     Client, Error, Guard, PATIENCE, StopCause,
-    guard::Term,
+    guard::{Shard, Term, Terms},
     heartbeats::{Heartbeats, RETRY},
 };
 use crate::{
@@ -31,8 +31,8 @@ type Name = Arc<str>;
 
 #[derive(Debug)]
 pub(super) enum Order {
-    /// With its progress; `None` withdraws it.
-    Bid(Name, Option<i64>),
+    /// With its progress and its count of shards; `None` withdraws it.
+    Bid(Name, Option<(i64, u32)>),
     Stopped(Name, i64),
     Close,
 }
@@ -67,6 +67,18 @@ impl Client {
     /// # }
     /// ```
     pub fn campaign_many(&self) -> Campaigns {
+        self.start_campaigns(false)
+    }
+
+    /// A share of the group that this client's election names. As [`Self::campaign_until_stopped`],
+    /// it lets go only when a guard is dropped.
+    pub(crate) fn share_until_stopped(&self, count: u32) -> Campaigns {
+        let campaigns = self.start_campaigns(true);
+        campaigns.orders.send(Order::Bid(self.election.clone(), Some((0, count)))).ok();
+        campaigns
+    }
+
+    fn start_campaigns(&self, enforces_drain: bool) -> Campaigns {
         let ((orders, given), (told, outcomes)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let bidder = Bidder {
@@ -78,6 +90,7 @@ impl Client {
             holds: HashMap::new(),
             term: None,
             is_closing: false,
+            enforces_drain,
         };
         Campaigns { orders, outcomes, task: tokio::spawn(bidder.run(given)) }
     }
@@ -93,11 +106,22 @@ impl Campaigns {
     pub fn bid_with_progress(&self, election: &str, zxid: i64) -> Result<(), Error> {
         text::check_name(election)
             .map_err(|problem| Error::Setup(format!("the election's name {problem}")))?;
-        self.orders.send(Order::Bid(election.into(), Some(zxid))).ok();
+        self.orders.send(Order::Bid(election.into(), Some((zxid, 0)))).ok();
         Ok(())
     }
 
-    /// Takes a bid back. If it has a guard, that is asked to stop.
+    /// Bids for a fair share of the elections `group/0` to `group/(count - 1)`.
+    pub fn bid_shards(&self, group: &str, count: u32) -> Result<(), Error> {
+        text::check_name(group)
+            .map_err(|problem| Error::Setup(format!("the group's name {problem}")))?;
+        if count == 0 {
+            return Err(Error::Setup("a group needs at least one shard".to_owned()));
+        }
+        self.orders.send(Order::Bid(group.into(), Some((0, count)))).ok();
+        Ok(())
+    }
+
+    /// Takes back the bid for an election or a group. Its guards are asked to stop.
     pub fn withdraw(&self, election: &str) {
         self.orders.send(Order::Bid(election.into(), None)).ok();
     }
@@ -121,7 +145,8 @@ impl Campaigns {
         tokio::time::timeout(PATIENCE, &mut self.task).await.ok();
     }
 
-    fn leave(&mut self) {
+    /// Withdraws every bid, and so asks every guard to stop.
+    pub(crate) fn leave(&mut self) {
         self.outcomes.close();
         while self.outcomes.try_recv().is_ok() {}
         self.orders.send(Order::Close).ok();
@@ -138,13 +163,14 @@ struct Bidder {
     client: Client,
     orders: mpsc::UnboundedSender<Order>,
     outcomes: mpsc::UnboundedSender<Result<Guard, Error>>,
-    bids: HashMap<Name, i64>,
+    bids: HashMap<Name, (i64, u32)>,
     /// Names whose bid has changed, and holds that have stopped.
     unsent: VecDeque<(Name, Option<i64>)>,
     /// The guards that are being extended, and the term that they share.
     holds: HashMap<Name, (i64, watch::Sender<Term>)>,
     term: Option<watch::Sender<Term>>,
     is_closing: bool,
+    enforces_drain: bool,
 }
 
 impl Bidder {
@@ -173,9 +199,9 @@ impl Bidder {
 
     fn take(&mut self, order: Order) {
         match order {
-            Order::Bid(name, zxid) => {
-                match zxid {
-                    Some(zxid) => self.bids.insert(name.clone(), zxid),
+            Order::Bid(name, bid) => {
+                match bid {
+                    Some(bid) => self.bids.insert(name.clone(), bid),
                     None => self.bids.remove(&name),
                 };
                 self.unsent.push_back((name, None));
@@ -195,12 +221,16 @@ impl Bidder {
     }
 
     fn next_request(&mut self, sequence: u64) -> CampaignManyRequest {
-        let mut request = CampaignManyRequest { sequence, ..Default::default() };
+        let mut request = CampaignManyRequest {
+            sequence,
+            enforces_drain: self.enforces_drain,
+            ..Default::default()
+        };
         for (name, stopped) in self.unsent.drain(..self.unsent.len().min(CHANGES)) {
             let election = name.to_string();
             match (stopped, self.bids.get(&name)) {
-                (Some(epoch), _) => request.stopped.push(Hold { election, epoch }),
-                (None, Some(zxid)) => request.bids.push(Bid { election, zxid: *zxid }),
+                (Some(epoch), _) => request.stopped.push(Hold { election, epoch, shards: 0 }),
+                (None, Some(&(zxid, shards))) => request.bids.push(Bid { election, zxid, shards }),
                 (None, None) => request.withdrawn.push(election),
             }
         }
@@ -252,6 +282,9 @@ impl Bidder {
         else {
             return;
         };
+        if self.enforces_drain {
+            return self.holds.clear();
+        }
         let ends = term.borrow().ends;
         if !self.holds.is_empty() {
             clock::sleep_until(ends).await;
@@ -286,19 +319,34 @@ impl Bidder {
             None => self.term.insert(watch::Sender::new(granted)),
         };
         shared.send_modify(|term| term.extend(&granted));
-        for Hold { election, epoch } in answer.granted {
-            let Some((election, _)) = self.bids.get_key_value(&*election) else {
-                self.unsent.push_back((election.into(), Some(epoch)));
-                continue;
-            };
-            let (own, term) = watch::channel(Term { ends: Duration::MAX, ..granted });
-            self.holds.insert(election.clone(), (epoch, own));
-            let many = Some((shared.subscribe(), self.orders.clone()));
-            self.outcomes.send(Ok(Guard { election: election.clone(), epoch, term, many })).ok();
+        for Hold { election, epoch, shards } in answer.granted {
+            let shard = election.rsplit_once('/').filter(|_| shards > 0);
+            let shard = shard
+                .and_then(|(_, index)| Some(Shard { index: index.parse().ok()?, count: shards }));
+            let ((sender, own), election) =
+                (watch::channel(Term { ends: Duration::MAX, ..granted }), Name::from(election));
+            let is_wanted = shard.is_some() || self.bids.contains_key(&election);
+            self.holds.insert(election.clone(), (epoch, sender));
+            let terms = Terms { own, shared: Some(shared.subscribe()) };
+            let guard = Guard { election, epoch, shard, terms, orders: Some(self.orders.clone()) };
+            if is_wanted {
+                self.outcomes.send(Ok(guard)).ok();
+            } else {
+                // A bid that was repeated may stand although the first was refused.
+                self.unsent.push_back((guard.election.clone(), None));
+            }
         }
         for refusal in answer.refused {
-            self.bids.remove(&*refusal.election);
             let message = text::printable(&format!("{}: {}", refusal.election, refusal.reason));
+            let is_shard = refusal
+                .election
+                .rsplit_once('/')
+                .is_some_and(|(_, index)| index.parse::<u32>().is_ok());
+            // The node bids for a shard again by itself.
+            if self.bids.remove(&*refusal.election).is_none() && is_shard {
+                tracing::warn!(error = message, "a shard was refused");
+                continue;
+            }
             self.outcomes.send(Err(Error::Refused { code: refusal.code.into(), message })).ok();
         }
     }

@@ -17,6 +17,7 @@ mod campaign;
 mod guard;
 mod heartbeats;
 mod many;
+mod shards;
 mod watch;
 
 use std::{io, path::PathBuf, sync::Arc, time::Duration};
@@ -29,7 +30,7 @@ use tonic::{
 };
 
 pub use campaign::Campaign;
-pub use guard::{Guard, StopCause};
+pub use guard::{Guard, Shard, StopCause};
 pub use many::Campaigns;
 pub use watch::{Listing, Update};
 

@@ -212,6 +212,8 @@ pub struct Page {
     pub leaders: Vec<(Name, Option<Leader>)>,
     pub is_complete: bool,
     pub has_more: bool,
+    /// Whether some of the leaders that there were already are yet to come.
+    pub is_listing: bool,
 }
 
 #[derive(Debug)]
@@ -314,7 +316,13 @@ impl Subscription {
                 .into_iter()
                 .map(|name| (name.clone(), board.leaders.get(name).cloned()))
                 .collect();
-            Page { reset, leaders, is_complete: slot.is_complete && !has_more, has_more }
+            Page {
+                reset,
+                leaders,
+                is_complete: slot.is_complete && !has_more,
+                has_more,
+                is_listing: place.listing.is_some(),
+            }
         })
         .await
     }

@@ -12,7 +12,8 @@ use super::{
     time,
 };
 use crate::protocol::{
-    Census, Config, Declined, Epoch, Input, Member, Name, NodeId, StepDown, Successor, Topic, View,
+    Census, Config, Decline, Declined, Epoch, Input, Member, Name, NodeId, StepDown, Successor,
+    Topic, View,
 };
 
 /// A request to step down can be lost with a connection, so it is repeated.
@@ -29,6 +30,10 @@ pub enum ReelectError {
     ZooKeeper,
     #[error("nothing was changed: \"{}\" {}", .0.successor, .0.detail)]
     Declined(Declined),
+    #[error(
+        "nothing was changed: this is a shard, which its group places; to move a node's shards, stop its application"
+    )]
+    Shard,
     #[error("no new leader within {0:?}; the handover may still finish, so retry with if_epoch")]
     TimedOut(Duration),
     #[error("this node is shutting down; ask another")]
@@ -226,6 +231,9 @@ impl Handle {
                         }
                     }
                     Ok((of, declined)) = declined.recv() => {
+                        if of == *name && declined.cause == Decline::Shard {
+                            return Err(ReelectError::Shard);
+                        }
                         if of == *name && matches!(&request.successor, Successor::Named(typed) if *typed == declined.successor) {
                             return Err(ReelectError::Declined(declined));
                         }

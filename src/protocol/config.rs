@@ -11,8 +11,12 @@ pub const LEASE_RANGE: RangeInclusive<Duration> =
 
 /// Bids of one node.
 pub const NODE_NAMES: usize = 131_072;
-/// Bids and subscriptions on one voter, of all the nodes whose certificates are for one service.
+/// Names of one service on one voter. Its guests together may have three times as many bids and subscriptions.
 pub const SERVICE_NAMES: usize = 131_072;
+/// Shards in one group.
+pub const GROUP_SHARDS: u32 = 65_536;
+/// Groups of shards that one node is in.
+pub const NODE_GROUPS: usize = 256;
 /// Names on one voter.
 pub const VOTER_NAMES: usize = 1_048_576;
 

@@ -31,6 +31,8 @@ pub struct Member {
     pub eligible: bool,
     /// Its application's progress.
     pub zxid: i64,
+    /// In a group of shards, the count that it asks for.
+    pub shards: u32,
     /// The last one measured.
     pub round_trip: Option<Duration>,
     /// Why it is not linked or not eligible.
@@ -46,6 +48,7 @@ impl Member {
             linked,
             eligible: false,
             zxid: 0,
+            shards: 0,
             round_trip: None,
             reason: reason.to_owned(),
         }

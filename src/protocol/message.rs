@@ -229,6 +229,8 @@ pub enum Decline {
     Ambiguous,
     /// It is not linked, or may not win.
     Ineligible,
+    /// The election is a shard, which its group places.
+    Shard,
 }
 
 /// The answer to a [`StepDown`] that changed nothing.

@@ -28,7 +28,8 @@ mod time;
 
 pub use campaign::{Answer, CampaignError, Change, Heartbeat, Hold, OneHold, StreamId};
 pub use config::{
-    Candidacy, Config, LEASE_RANGE, MAX_EPOCH_FLOOR, NODE_NAMES, SERVICE_NAMES, VOTER_NAMES,
+    Candidacy, Config, GROUP_SHARDS, LEASE_RANGE, MAX_EPOCH_FLOOR, NODE_GROUPS, NODE_NAMES,
+    SERVICE_NAMES, VOTER_NAMES,
 };
 pub use io::{Cause, Connection, Event, Failure, Input, Output, Rare};
 pub use lease::{Claim, Disk, Epoch, Grant, Refusal, Release, Stored, Tenure};
@@ -38,8 +39,9 @@ pub use message::{
     Abilities, Decline, Declined, Echo, Hello, Message, Notification, Obstacle, Ping, Rank,
     ServerState, Sighting, Standing, Status, StepDown, Successor,
 };
-pub use name::{Name, Topic, Topics, covers};
+pub use name::{Name, Topic, Topics, covers, shard_name, shard_of};
 pub use named_message::{Batch, Bid, Denial, Notice, Owner, Precedence, Request, SessionNumber};
+pub use names::{Plan, plan};
 pub use node::{Census, Node, View};
 pub use queue::SendQueue;
 pub use time::{Now, Time};

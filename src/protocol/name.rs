@@ -17,6 +17,18 @@ pub fn covers(service: &str, name: &str) -> bool {
     name.strip_prefix(service).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
+/// The election that is shard `shard` of `group`.
+pub fn shard_name(group: &str, shard: u32) -> Name {
+    format!("{group}/{shard}").into()
+}
+
+/// The group and the shard that `name` would be.
+pub fn shard_of(name: &str) -> Option<(&str, u32)> {
+    let (group, number) = name.rsplit_once('/')?;
+    let is_plain = number == "0" || number.starts_with(|first| matches!(first, '1'..='9'));
+    Some((group, number.parse().ok().filter(|_| is_plain)?))
+}
+
 /// What can be followed.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
@@ -174,5 +186,33 @@ impl Sweep {
             None => core::mem::take(&mut self.again).then_some(Bound::Unbounded),
         };
         chunk
+    }
+}
+
+/// Names that each wait for a number to be reached.
+#[derive(Debug, Default)]
+pub(super) struct Queue {
+    by_name: BTreeMap<Name, i64>,
+    by_number: BTreeSet<(i64, Name)>,
+}
+
+impl Queue {
+    pub fn is_empty(&self) -> bool {
+        self.by_name.is_empty()
+    }
+
+    /// `None` takes the name out.
+    pub fn set(&mut self, name: &Name, number: Option<i64>) {
+        if let Some(old) = self.by_name.remove(name) {
+            self.by_number.remove(&(old, name.clone()));
+        }
+        self.by_name.extend(number.map(|number| (name.clone(), number)));
+        self.by_number.extend(number.map(|number| (number, name.clone())));
+    }
+
+    /// A [`CHUNK`] of those whose number has been reached.
+    pub fn up_to(&self, reached: i64) -> Vec<Name> {
+        let due = self.by_number.iter().take_while(|(number, _)| *number <= reached);
+        due.take(CHUNK).map(|(_, name)| name.clone()).collect()
     }
 }

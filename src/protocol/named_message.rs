@@ -91,6 +91,11 @@ pub enum Request {
     Unsubscribe(Topic),
     StepDown(Name, StepDown),
     ListBidders(Name),
+    /// The node wants a share of so many shards. With 0 it leaves the group.
+    Join {
+        group: Name,
+        shards: u32,
+    },
 }
 
 /// What a voter knows of a name's leader.
@@ -157,10 +162,20 @@ pub enum Notice {
         name: Name,
         profile: Arc<Profile>,
         bid: Bid,
+        /// If it is a member of the group of that name, its count.
+        shards: u32,
     },
     /// Its end.
     Listed(Name),
     Denied(Name, Denial),
+    /// The group's members are about to be listed anew. The node's own entry ends the list.
+    MembersFollow(Name),
+    /// A group has this eligible member, with this count. With 0 it no longer has.
+    Member {
+        group: Name,
+        id: NodeId,
+        shards: u32,
+    },
 }
 
 /// What a batch must know of its items.
@@ -184,7 +199,9 @@ impl Item for Request {
                 Self::Bid { name, .. } | Self::Claim { name, .. } | Self::Release { name, .. } => {
                     name.len()
                 }
-                Self::Withdraw(name) | Self::ListBidders(name) => name.len(),
+                Self::Withdraw(name) | Self::ListBidders(name) | Self::Join { group: name, .. } => {
+                    name.len()
+                }
                 Self::Subscribe(topic) | Self::Unsubscribe(topic) => topic.text().len(),
                 Self::StepDown(name, _) => name.len() + 256,
             }
@@ -216,6 +233,8 @@ impl Item for Notice {
                 | Self::Owner(name, _)
                 | Self::Appointed(name)
                 | Self::Listed(name)
+                | Self::MembersFollow(name)
+                | Self::Member { group: name, .. }
                 | Self::Denied(name, _) => name.len(),
                 Self::Synced(topic) => topic.text().len(),
                 Self::Declined(name, declined) => {

@@ -1,6 +1,6 @@
 //! What passes between an election and the applications that campaign for it.
 
-use super::{Epoch, Obstacle, Time};
+use super::{Epoch, Obstacle, StreamId, Time};
 
 /// Stands for a set of grants, and so for an instant that renewals keep moving. Very many
 /// leaderships share one, which is why holding them costs nothing.
@@ -37,4 +37,11 @@ pub struct Wish {
     pub let_go: Epoch,
     /// An application may be working, so the lease must not be released.
     pub may_work: bool,
+}
+
+/// An application's wish for a fair share of a group of shards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Share {
+    pub stream: StreamId,
+    pub count: u32,
 }

@@ -15,6 +15,8 @@ pub use sources::Sources;
 use values::Values;
 pub use voters::Voter;
 
+pub(crate) use crate::protocol::{GROUP_SHARDS, shard_of};
+
 use crate::{
     kubernetes::Label,
     listener::Address,

@@ -107,7 +107,7 @@ impl Credentials {
             let found = Some(names(own).join(", ")).filter(|names| !names.is_empty());
             return Err(about(&files.cert)(format!(
                 "its first certificate carries {}, not the ensemble's name; issue it with \
-                 subjectAltName=DNS:{ensemble}, or for one service DNS:NAME.guest.{ensemble}, and put it before any CA's",
+                 subjectAltName=DNS:{ensemble}, or for one service DNS:NAME.guest.{ensemble}, and put it before any CA's. If it is a guest's already, set `ensemble`",
                 found.as_deref().unwrap_or("no DNS name")
             )));
         }

@@ -289,6 +289,7 @@ pub(super) fn encode_declined(declined: &Declined) -> peer::Declined {
     let cause = match declined.cause {
         Decline::Unknown => declined::Cause::Unknown,
         Decline::Ambiguous => declined::Cause::Ambiguous,
+        Decline::Shard => declined::Cause::Shard,
         Decline::Ineligible => declined::Cause::Ineligible,
     };
     let Declined { successor, detail, .. } = declined.clone();
@@ -301,6 +302,7 @@ pub(super) fn decode_declined(declined: &peer::Declined) -> Result<Declined, Err
         cause: match declined.cause() {
             declined::Cause::Unknown => Decline::Unknown,
             declined::Cause::Ambiguous => Decline::Ambiguous,
+            declined::Cause::Shard => Decline::Shard,
             declined::Cause::Ineligible => Decline::Ineligible,
         },
         detail: text(&declined.detail, MAX_REASON)?,

@@ -82,6 +82,7 @@ pub(super) fn encode_requests(batch: &Batch<Request>) -> peer::Requests {
             Request::Unsubscribe(topic) => (topic.text(), Kind::Unsubscribe(is_prefix(topic))),
             Request::StepDown(name, request) => (name, Kind::StepDown(encode_step_down(request))),
             Request::ListBidders(name) => (name, Kind::ListBidders(true)),
+            Request::Join { group, shards } => (group, Kind::Join(*shards)),
         };
         let tries = if let Request::Bid { tries, .. } = request { *tries } else { None };
         requests::Item { name: name.to_owned(), tries, kind: Some(kind) }
@@ -115,6 +116,7 @@ pub(super) fn decode_requests(batch: peer::Requests) -> Result<Batch<Request>, E
             Kind::Unsubscribe(is_prefix) => Request::Unsubscribe(topic(&text, is_prefix)?),
             Kind::StepDown(request) => Request::StepDown(name(&text)?, decode_step_down(request)?),
             Kind::ListBidders(_) => Request::ListBidders(name(&text)?),
+            Kind::Join(shards) => Request::Join { group: name(&text)?, shards },
         });
     }
     Ok(Batch { acknowledges: batch.acknowledges, items })
@@ -157,17 +159,22 @@ pub(super) fn encode_notices(batch: &Batch<Notice>) -> peer::Notices {
                 (name, Kind::StepDown(requests::Release { epoch: *epoch, successor: *successor }))
             }
             Notice::Declined(name, declined) => (name, Kind::Declined(encode_declined(declined))),
-            Notice::Bidder { name: election, profile, bid } => {
+            Notice::Bidder { name: election, profile, bid, shards } => {
                 let Profile { id, name, address } = Profile::clone(profile);
                 (
                     election,
                     Kind::Bidder(notices::Bidder {
                         profile: Some(peer::Profile { id, name, address }),
                         bid: Some(encode_bid(bid)),
+                        shards: *shards,
                     }),
                 )
             }
             Notice::Listed(name) => (name, Kind::Listed(true)),
+            Notice::MembersFollow(group) => (group, Kind::MembersFollow(true)),
+            Notice::Member { group, id, shards } => {
+                (group, Kind::Member(notices::Member { id: *id, shards: *shards }))
+            }
             Notice::Denied(name, denial) => (name, Kind::Denied(*denial == Denial::Full)),
         };
         notices::Item { name: name.to_owned(), kind: Some(kind) }
@@ -212,15 +219,20 @@ pub(super) fn decode_notices(batch: peer::Notices) -> Result<Batch<Notice>, Erro
                 Notice::StepDown { name: name(&text)?, epoch, successor }
             }
             Kind::Declined(declined) => Notice::Declined(name(&text)?, decode_declined(&declined)?),
-            Kind::Bidder(notices::Bidder { profile, bid }) => {
+            Kind::Bidder(notices::Bidder { profile, bid, shards }) => {
                 let peer::Profile { id, name: bidder, address } = profile.unwrap_or_default();
                 Notice::Bidder {
                     name: name(&text)?,
                     profile: decode_profile(id, &bidder, &address)?,
                     bid: decode_bid(bid.unwrap_or_default()),
+                    shards,
                 }
             }
             Kind::Listed(_) => Notice::Listed(name(&text)?),
+            Kind::MembersFollow(_) => Notice::MembersFollow(name(&text)?),
+            Kind::Member(notices::Member { id, shards }) => {
+                Notice::Member { group: name(&text)?, id, shards }
+            }
             Kind::Denied(is_full) => {
                 Notice::Denied(name(&text)?, if is_full { Denial::Full } else { Denial::Forbidden })
             }

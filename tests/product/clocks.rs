@@ -46,7 +46,9 @@ async fn one_voters_wrong_clock_does_not_lift_the_epochs() {
         cluster[1].start();
     }
     cluster[1].ready().await;
-    assert!(cluster[2].client().reelect(None, None).await.unwrap().epoch < epoch_at(wall() + 60_000));
+    assert!(
+        cluster[2].client().reelect(None, None).await.unwrap().epoch < epoch_at(wall() + 60_000)
+    );
 }
 
 #[tokio::test]

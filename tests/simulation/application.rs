@@ -6,7 +6,10 @@ use crate::protocol::{
     Answer, CampaignError, Change, Epoch, Heartbeat, Hold, Input, Name, NodeId, StreamId,
 };
 
-use crate::world::{Event, World};
+use crate::{
+    shards::GROUP,
+    world::{Event, World},
+};
 
 pub enum Notice {
     Beat,
@@ -29,11 +32,15 @@ pub struct Application {
     pub host: NodeId,
     /// What it bids for.
     pub names: Vec<Name>,
+    /// Its count, if it is in [`GROUP`].
+    pub shards: u32,
     /// How long it takes to stop.
     pub drain: Duration,
     pub enforces_drain: bool,
     pub error: Option<CampaignError>,
     pub is_dead: bool,
+    /// All that it has been granted, with the count in use.
+    pub grants: Vec<(Name, u32)>,
     /// Its stream, and the sidecar process at the other end.
     stream: Option<(StreamId, u64)>,
     streams: u64,
@@ -66,8 +73,12 @@ impl World {
     }
 
     pub fn start_bidder(&mut self, host: NodeId, names: Vec<Name>) -> usize {
+        self.start_member(host, names, 0)
+    }
+
+    pub fn start_member(&mut self, host: NodeId, names: Vec<Name>, shards: u32) -> usize {
         let index = self.applications.len();
-        self.applications.push(Application { host, names, ..Application::default() });
+        self.applications.push(Application { host, names, shards, ..Application::default() });
         self.note(format!("application {index} starts on {host}"));
         self.notify(index, Notice::Beat);
         index
@@ -225,6 +236,9 @@ impl World {
             application.stream = Some((stream, sidecar));
             application.sent.clear();
             bids.extend(application.names.iter().map(|name| Change::Bid(name.clone(), 0)));
+            bids.extend(
+                (application.shards > 0).then(|| Change::Join(GROUP.into(), application.shards)),
+            );
             self.tell_sidecar(index, Input::CampaignOpened);
         }
         self.heartbeat(index, bids);
@@ -243,7 +257,8 @@ impl World {
                 .entry(hold.name.clone())
                 .and_modify(|work| work.is_revoked |= work.epoch == hold.epoch);
         }
-        for Hold { name, epoch } in answer.granted {
+        for (Hold { name, epoch }, shards) in answer.granted {
+            application.grants.push((name.clone(), shards));
             assert_eq!(
                 application.works(self.now, &name),
                 None,

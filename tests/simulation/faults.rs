@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::protocol::{Name, NodeId};
+use crate::protocol::{Input, Name, NodeId};
 
 use crate::{ms, network::Path, world::World};
 
@@ -30,6 +30,8 @@ faults! {
     Restart,
     /// A voter that is cut off from the leader grants a rival, restarts, and meets the leader again.
     RestartPending,
+    /// The leader restarts, and claims its old epoch again.
+    Reclaim,
     ShutDown,
     Wipe,
     Freeze,
@@ -122,8 +124,20 @@ impl World {
                 );
                 self.run(plan.delay * 4 + plan.disk_delay * 3);
                 self.restart(voter);
+                // Or the voter would tell the rival that the leader is still there.
+                self.ids().filter(|id| *id != voter).for_each(|id| self.cut(voter, id));
                 self.join(leader, voter);
                 self.run(lease / 2);
+            }
+            Fault::Reclaim => {
+                let Some((leader, epoch)) = self.leader() else { return false };
+                self.ids().for_each(|id| self.set_well(id, false));
+                self.restart(leader);
+                self.host_mut(leader).well = true;
+                self.run(lease / 2);
+                self.input(leader, Input::Well(true));
+                self.claim_on_a_whim(leader, &self.election.clone(), epoch - 1);
+                self.run(lease * 3 / 4);
             }
             Fault::ShutDown => {
                 self.shut_down(id);
@@ -232,15 +246,16 @@ impl World {
         let any = self.random.usize(..self.applications.len());
         let index = self.worker().filter(|_| self.random.u8(..4) > 0).unwrap_or(any);
         let (host, names) = (self.applications[index].host, self.applications[index].names.clone());
+        let shards = self.applications[index].shards;
         match self.random.u8(..6) {
             0 => self.freeze_application(index),
             1 => self.cancel_stream(index),
             2 => self.resign(index),
             3 => self.applications[index].drain = self.up_to(lease * 2),
-            4 => drop(self.start_bidder(host, names)),
+            4 => drop(self.start_member(host, names, shards)),
             _ => {
                 self.kill_application(index);
-                self.start_bidder(host, names);
+                self.start_member(host, names, shards);
             }
         }
     }

@@ -29,6 +29,7 @@ mod rules;
 mod safety;
 mod seeds;
 mod server;
+mod shards;
 mod transcripts;
 mod world;
 mod zookeeper;

@@ -1,5 +1,5 @@
 //! Every pattern of cut links, from a cold start and under a settled leader, in the ensemble's
-//! election and in a named one.
+//! election, in a named one, and with shards.
 
 use crate::protocol::{Candidacy, NodeId};
 
@@ -47,6 +47,20 @@ fn expect_outcome(mut world: World, before: Option<(NodeId, i64)>) {
 fn check(ensemble: impl Fn() -> World, pattern: u64) {
     check_one(&ensemble, pattern);
     check_one(|| ensemble().named(), pattern);
+    check_shards(ensemble().named(), pattern);
+}
+
+fn check_shards(mut world: World, pattern: u64) {
+    world.start_all();
+    world.ids().for_each(|id| _ = world.start_member(id, Vec::new(), 11));
+    // Every other pattern starts cold.
+    if pattern.count_ones().is_multiple_of(2) {
+        world.expect_balance(LEASE * 2);
+    }
+    cut(&mut world, pattern);
+    world.expect_balance(LEASE * 3);
+    world.heal();
+    world.expect_balance(LEASE * 2);
 }
 
 fn check_one(ensemble: impl Fn() -> World, pattern: u64) {

@@ -150,7 +150,8 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
         .iter()
         .copied()
         .filter(|fault| {
-            !matches!(fault, Fault::Whim | Fault::RestartPending) && random.u8(..share) == 0
+            !matches!(fault, Fault::Whim | Fault::RestartPending | Fault::Reclaim)
+                && random.u8(..share) == 0
         })
         .collect();
     faults.push(*random.choice(FAULTS).unwrap());
@@ -170,8 +171,10 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
     let wild_clocks = plan.faults.contains(&Fault::StepWallClock);
     world.checker.epochs_may_fall = wild_clocks && plan.faults.contains(&Fault::Wipe);
     world.checker.only_safety = std::env::var_os("ONLY_SAFETY").is_some();
-    world.checker.is_reckless =
-        plan.faults.iter().any(|fault| matches!(fault, Fault::Whim | Fault::RestartPending));
+    world.checker.is_reckless = plan
+        .faults
+        .iter()
+        .any(|fault| matches!(fault, Fault::Whim | Fault::RestartPending | Fault::Reclaim));
     world.delay = plan.delay;
     world.batch_time = random.choice([Duration::ZERO, plan.delay / 4]).unwrap();
     world.uses_codec = random.u8(..4) == 0;
@@ -194,6 +197,7 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
         host.disk_delay = plan.disk_delay;
         host.service = (named && !host.voter && random.bool()).then(|| "orders".into());
     }
+    let has_shards = named && random.bool();
     world.random = random;
     for id in world.ids() {
         if world.host(id).candidacy == Candidacy::Campaign {
@@ -201,7 +205,7 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
         }
         for _ in 0..if named { world.random.choice([0, 1, 1, 2]).unwrap() } else { 0 } {
             let names = plan.names.iter().filter(|_| world.random.u8(..3) > 0).cloned().collect();
-            world.start_bidder(id, names);
+            world.start_member(id, names, if has_shards { 7 + u32::from(id == 3) } else { 0 });
         }
     }
     (world, plan)
@@ -248,6 +252,7 @@ fn recover(world: &mut World, plan: &Plan) {
     for name in &plan.names {
         world.expect_holder(name, lease * 2);
     }
+    world.expect_balance(lease * 3);
     let (leader, epoch) = world.leader().unwrap();
     let exchanges = plan.delay * 10 + plan.disk_delay * 4;
     // With links cut, voters that hear no candidate keep the others in their final wait.

@@ -34,6 +34,8 @@ pub(super) enum Order {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(super) struct Start {
     pub epoch: i64,
+    /// Its index, and the count in use.
+    pub shard: Option<(u32, u32)>,
     pub deadline: Deadline,
     pub stop_signal: Number,
     pub drain_timeout: Duration,

@@ -27,8 +27,9 @@ const DYING: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Family {
-    /// Children that a shell left to this process by `exec`. They are not the program's.
-    inherited: Vec<i32>,
+    /// Children that are not the program's: those that a shell left to this process by `exec`, and
+    /// the keepers of other shards.
+    inherited: BTreeSet<i32>,
     /// Processes whose end matters, and how each ended once it has been reaped.
     watched: BTreeMap<i32, Option<Exit>>,
 }
@@ -57,8 +58,13 @@ impl Family {
         self.watched.insert(id, None);
     }
 
-    pub fn forget_watched(&mut self) {
-        self.watched.clear();
+    pub fn forget(&mut self, id: i32) {
+        self.watched.remove(&id);
+    }
+
+    /// While `keeper` lives, only [`Self::kill_under`] it touches what it has started.
+    pub fn spare(&mut self, keeper: i32) {
+        self.inherited.insert(keeper);
     }
 
     pub fn exit_of(&self, id: i32) -> Option<Exit> {
@@ -75,7 +81,7 @@ impl Family {
                 last => return !matches!(last, Err(Errno::CHILD)),
             };
             if let Some(exit) = Exit::of(status) {
-                self.inherited.retain(|inherited| *inherited != id);
+                self.inherited.remove(&id);
                 self.watched.entry(id).and_modify(|ended| _ = ended.get_or_insert(exit));
             }
             changed(id, status);

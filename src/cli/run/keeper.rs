@@ -158,7 +158,12 @@ impl Keeper {
         let is_for_run = |name: &&str| env::var(name) == Ok(parent_id().to_string());
         let addressed = ADDRESSED.into_iter().filter(is_for_run).map(|name| (name, None));
         let epoch = ("ELECTD_EPOCH", Some(start.epoch.to_string()));
-        children::set_variables(&mut command, addressed.chain([epoch]).collect());
+        let shard = start
+            .shard
+            .into_iter()
+            .flat_map(|(index, count)| [("ELECTD_SHARD", index), ("ELECTD_SHARDS", count)]);
+        let shard = shard.map(|(name, number)| (name, Some(number.to_string())));
+        children::set_variables(&mut command, addressed.chain([epoch]).chain(shard).collect());
         if start.in_foreground {
             children::start_in_foreground(&mut command);
         }

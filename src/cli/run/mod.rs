@@ -7,15 +7,24 @@ mod channel;
 mod family;
 pub mod keeper;
 mod scout;
+mod shards;
 mod terminal;
 mod turn;
 
-use std::{ffi::OsString, io, process::ExitCode};
+use std::{cell::RefCell, ffi::OsString, io, process::ExitCode, rc::Rc};
 
 use clap::Args;
-use tokio::io::{Interest, unix::AsyncFd};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    sync::broadcast,
+};
 
-use self::{channel::Exit, family::Family, terminal::Terminal, turn::Turn};
+use self::{
+    channel::{Channel, Exit, Order, Report},
+    family::Family,
+    terminal::Terminal,
+    turn::Turn,
+};
 use super::{Failure, Target, serve::start_logging};
 use crate::{
     client::Campaign,
@@ -27,7 +36,7 @@ use crate::{
         },
         tripwire::{Fuse, Tripwire},
     },
-    settings::Logging,
+    settings::{GROUP_SHARDS, Logging},
     text::root_cause,
 };
 
@@ -41,6 +50,9 @@ pub struct Options {
     /// The signal that asks the program to stop. It also ends a `run` that is waiting
     #[arg(long, value_name = "SIGNAL", default_value = "TERM", value_parser = stop_signal)]
     stop_signal: Number,
+    /// Run one copy for each shard held, of so many. Each finds ELECTD_SHARD and ELECTD_SHARDS
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..=i64::from(GROUP_SHARDS)))]
+    shards: Option<u32>,
     /// The program and its arguments. It finds its epoch in ELECTD_EPOCH
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -60,22 +72,31 @@ fn stop_signal(text: &str) -> Result<Number, &'static str> {
 /// What lasts from one leadership to the next.
 struct Runner {
     stop_signal: Number,
-    signals: AsyncFd<Signals>,
-    family: Family,
+    signals: Rc<AsyncFd<Signals>>,
+    /// For one shard among several, the signals that the runner of them all passes on.
+    relayed: Option<broadcast::Receiver<Received>>,
+    family: Rc<RefCell<Family>>,
     terminal: Option<Terminal>,
 }
 
 pub(super) async fn run(options: Options) -> Result<ExitCode, Failure> {
     let mut runner = Runner {
         stop_signal: options.stop_signal,
-        signals: os::readable(Signals::catch()?)?,
-        family: ensure_power_to_kill()?,
+        signals: Rc::new(os::readable(Signals::catch()?)?),
+        relayed: None,
+        family: Rc::new(RefCell::new(ensure_power_to_kill()?)),
         terminal: Terminal::open(),
     };
     let log = start_logging(Logging { json: options.target.json, level: tracing::Level::INFO });
-    let mut campaign = options.target.client()?.campaign_until_stopped();
-    let exit = runner.take_turns(&options.command, &mut campaign).await;
-    campaign.close().await;
+    let client = options.target.client()?;
+    let exit = if let Some(count) = options.shards {
+        runner.run_copies(&options.command, client.share_until_stopped(count)).await
+    } else {
+        let mut campaign = client.campaign_until_stopped();
+        let exit = runner.take_turns(&options.command, &mut campaign).await;
+        campaign.close().await;
+        exit
+    };
     drop(log);
     let exit = exit?;
     // Shells and service managers tell these from an exit with the same status.
@@ -116,10 +137,7 @@ impl Runner {
     ) -> Result<Exit, Failure> {
         loop {
             // Started ahead, so that it adds nothing to a handover.
-            let (id, keeper) = keeper::spawn(command, self.signals.get_ref())?;
-            let keeper = os::readable(keeper)?;
-            self.family.forget_watched();
-            self.family.watch(id);
+            let (id, keeper) = self.spawn_keeper(command)?;
             let mut won = std::pin::pin!(campaign.won());
             let guard = loop {
                 tokio::select! {
@@ -138,11 +156,23 @@ impl Runner {
         }
     }
 
+    fn spawn_keeper(
+        &self,
+        command: &[OsString],
+    ) -> io::Result<(i32, AsyncFd<Channel<Order, Report>>)> {
+        let (id, keeper) = keeper::spawn(command, self.signals.get_ref())?;
+        self.family.borrow_mut().watch(id);
+        Ok((id, os::readable(keeper)?))
+    }
+
     /// The next one that is meant for the program.
     async fn next_signal(&mut self) -> io::Result<Received> {
+        if let Some(relayed) = &mut self.relayed {
+            return relayed.recv().await.map_err(io::Error::other);
+        }
         loop {
             match self.signals.async_io(Interest::READABLE, Signals::receive).await? {
-                Received { signal: SIGCHLD, .. } => drop(self.family.reap(|_, _| {})),
+                Received { signal: SIGCHLD, .. } => drop(self.family.borrow_mut().reap(|_, _| {})),
                 received => return Ok(received),
             }
         }

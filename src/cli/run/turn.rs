@@ -67,6 +67,7 @@ impl<'a> Turn<'a> {
             .map(|(kill_at, margin)| Deadline { kill_at, fuse_at: kill_at + margin / 2 });
         let start = Start {
             epoch,
+            shard: guard.shard().map(|shard| (shard.index, shard.count)),
             deadline: deadlines.next().await.ok_or(Why::GrantEnding)?,
             stop_signal: self.runner.stop_signal,
             drain_timeout: guard.drain_timeout(),
@@ -94,7 +95,7 @@ impl<'a> Turn<'a> {
         match report {
             Report::Started(id) => {
                 self.program = Some(id);
-                self.runner.family.watch(id);
+                self.runner.family.borrow_mut().watch(id);
             }
             Report::Suspended(signal) => self.suspended(signal),
             Report::Trouble(error) => tracing::error!(error, "cannot control the program"),
@@ -182,7 +183,8 @@ impl<'a> Turn<'a> {
             family::signal(-group, SIGKILL).ok();
         }
         let (since, epoch, mut reported) = (clock::uptime(), self.guard.epoch(), false);
-        while let Err(survivors) = self.runner.family.kill_under(self.keeper_id, since) {
+        let kill = || self.runner.family.borrow_mut().kill_under(self.keeper_id, since);
+        while let Err(survivors) = kill() {
             if let Some(error) =
                 survivors.trouble.filter(|_| !std::mem::replace(&mut reported, true))
             {
@@ -222,11 +224,15 @@ impl<'a> Turn<'a> {
             Report::Ended(exit) => Some(exit),
             _ => None,
         });
-        let reaped = self.program.and_then(|id| self.runner.family.exit_of(id));
+        let reaped = self.program.and_then(|id| self.runner.family.borrow().exit_of(id));
         reported.or(reaped).filter(|exit| *exit != Exit::Signal(SIGKILL))
     }
 
     fn finish(self) -> Option<Exit> {
+        self.program
+            .into_iter()
+            .chain([self.keeper_id])
+            .for_each(|id| self.runner.family.borrow_mut().forget(id));
         let mut is_ending = self.ending_until.is_some();
         let exit = self.exit.unwrap_or(Exit::Signal(SIGKILL));
         if let Some(terminal) = &self.runner.terminal {

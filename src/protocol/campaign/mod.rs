@@ -3,6 +3,7 @@
 //! Each call is a `stream`, and each election has a `turn` that says which stream gets it. The
 //! elections say what they can offer, and are told what is wished; neither knows the other.
 
+mod shares;
 mod stream;
 mod turn;
 mod words;
@@ -16,6 +17,7 @@ use std::{
 pub use words::{Answer, CampaignError, Change, Heartbeat, Hold, OneHold, StreamId};
 
 use self::{
+    shares::Shares,
     stream::Stream,
     turn::{Streams, Turn, Waiter},
 };
@@ -24,7 +26,7 @@ use super::{
     config::NODE_NAMES,
     io::Outputs,
     name::CHUNK,
-    offer::{BackingId, Offer, Wish},
+    offer::{BackingId, Offer, Share, Wish},
     time::beat,
 };
 
@@ -41,6 +43,7 @@ pub(super) struct Campaigns {
     config: Arc<Config>,
     streams: Streams,
     turns: BTreeMap<Name, Turn>,
+    shares: Shares,
     /// How many waiters there are, over all turns.
     bids: usize,
     /// What `ReportProgress` has said, for bids that carry none.
@@ -62,6 +65,7 @@ impl Campaigns {
             config,
             streams: Streams::new(),
             turns: BTreeMap::new(),
+            shares: Shares::default(),
             bids: 0,
             progress: BTreeMap::new(),
             revoked: BTreeSet::new(),
@@ -100,6 +104,7 @@ impl Campaigns {
     }
 
     pub fn close(&mut self, id: StreamId) {
+        self.shares.leave_all(id);
         if let Some(stream) = self.streams.get_mut(&id) {
             (stream.is_closed, stream.is_beating) = (true, false);
             stream.sweep.begin();
@@ -118,6 +123,7 @@ impl Campaigns {
         (stream.sequence, stream.heard, stream.enforces_drain) =
             (beat.sequence, now, beat.enforces_drain);
         stream.owes_answer = true;
+        self.shares.has_changed |= !stream.is_beating;
         self.unanswered.insert(id);
         self.due = self.due.min(now + self.config.lease);
         if !core::mem::replace(&mut stream.is_beating, true) && !stream.names.is_empty() {
@@ -133,11 +139,23 @@ impl Campaigns {
         for change in changes {
             match change {
                 Change::Bid(name, zxid) => match self.make_room(now, id, &name) {
-                    Ok(()) => self.bid(now, id, name, zxid),
+                    Ok(()) => self.bid(now, id, name, zxid, 0),
                     Err(error) => self.tell_refused(id, name, error),
                 },
                 Change::Invalid(name, error) => self.tell_refused(id, name, error),
-                Change::Withdraw(name) => self.withdraw(now, id, &name),
+                Change::Join(group, _) if !self.config.may_use(&group) => {
+                    self.tell_refused(id, group, CampaignError::Forbidden)
+                }
+                Change::Join(group, count) => {
+                    if let Err(error) = self.shares.join(group.clone(), Share { stream: id, count })
+                    {
+                        self.tell_refused(id, group, error);
+                    }
+                }
+                Change::Withdraw(name) => {
+                    self.shares.leave(&name, id);
+                    self.withdraw(now, id, &name);
+                }
                 Change::Stopped(Hold { name, epoch }) => {
                     self.change(now, &name, None, |turn, streams| {
                         turn.stopped(&name, id, epoch, streams)
@@ -145,6 +163,26 @@ impl Campaigns {
                 }
             }
         }
+    }
+
+    /// The groups that applications want a share of, if that may have changed or is asked for `anyway`.
+    pub fn take_shares(&mut self, anyway: bool) -> Option<BTreeMap<Name, Share>> {
+        (core::mem::take(&mut self.shares.has_changed) || anyway)
+            .then(|| self.shares.active(&self.streams))
+    }
+
+    /// Bids for a shard on an application's behalf, or with a count of 0 withdraws. False if it is refused.
+    pub fn deal(&mut self, now: Now, name: &Name, Share { stream: id, count }: Share) -> bool {
+        if count == 0 || self.streams.get(&id).is_none_or(|stream| stream.is_closed) {
+            self.withdraw(now, id, name);
+            return true;
+        }
+        let room = self.make_room(now, id, name);
+        match room {
+            Ok(()) => self.bid(now, id, name.clone(), 0, count),
+            Err(error) => self.tell_refused(id, name.clone(), error),
+        }
+        room.is_ok()
     }
 
     /// The node's own election takes one stream at a time.
@@ -174,7 +212,7 @@ impl Campaigns {
         Ok(())
     }
 
-    fn bid(&mut self, now: Now, id: StreamId, name: Name, zxid: i64) {
+    fn bid(&mut self, now: Now, id: StreamId, name: Name, zxid: i64, shards: u32) {
         self.streams.entry(id).and_modify(|stream| _ = stream.names.insert(name.clone()));
         self.turns.entry(name.clone()).or_default();
         self.change(now, &name, None, |turn, _| {
@@ -188,6 +226,7 @@ impl Campaigns {
                         zxid,
                         since: now.wall,
                         is_fresh: true,
+                        shards,
                     });
                 }
             }
@@ -213,8 +252,10 @@ impl Campaigns {
             .iter()
             .flat_map(|turn| &turn.waiters)
             .map(|w| w.stream)
-            .collect::<Vec<_>>();
+            .chain(self.shares.streams(name))
+            .collect::<BTreeSet<_>>();
         for id in waiters {
+            self.shares.leave(name, id);
             self.withdraw(now, id, name);
             self.tell_refused(id, name.clone(), error);
         }
@@ -275,6 +316,7 @@ impl Campaigns {
                     outputs.note(Rare::GrantsLapsed);
                 }
                 self.sweeping.insert(*id);
+                self.shares.has_changed = true;
             }
             self.due = self.due.min(stream.next_expiry(self.config.lease));
         }
@@ -366,7 +408,11 @@ impl Campaigns {
     }
 
     pub fn deadline(&self, now: Now) -> Time {
-        if self.has_more_to_tell || !self.sweeping.is_empty() || !self.wishes.is_empty() {
+        if self.has_more_to_tell
+            || self.shares.has_changed
+            || !self.sweeping.is_empty()
+            || !self.wishes.is_empty()
+        {
             return now.at_once();
         }
         self.revoked

@@ -17,6 +17,8 @@ pub struct Waiter {
     pub zxid: i64,
     pub since: i64,
     pub is_fresh: bool,
+    /// The count in use, if it was dealt this name as a shard.
+    pub shards: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,10 +76,17 @@ impl Turn {
 
     /// Tells the application of what it was offered. The stream's deadline must be backed for it.
     pub fn hand_out(&mut self, name: &Name, stream: &mut Stream) {
+        let shards = self
+            .grant
+            .and_then(|grant| self.waiter(grant.stream))
+            .map_or(0, |waiter| waiter.shards);
         if let Some(grant @ Grant { stage: Stage::Offered { .. }, .. }) = &mut self.grant {
             grant.stage = Stage::Extended { lapses: stream.lapses };
             stream.holds += 1;
-            stream.pending.granted.push(Hold { name: name.clone(), epoch: grant.offer.epoch });
+            stream
+                .pending
+                .granted
+                .push((Hold { name: name.clone(), epoch: grant.offer.epoch }, shards));
         }
     }
 
@@ -118,10 +127,12 @@ impl Turn {
         self.follow_offer(name, streams);
         let is_over = |grant: &mut Grant| matches!(grant.stage, Stage::Revoked { until } if now.monotonic >= until);
         if let Some(grant) = self.grant.take_if(is_over)
-            && let Some(place) =
-                self.waiters.iter().position(|waiter| waiter.stream == grant.stream)
+            && let Some(place) = self
+                .waiters
+                .iter()
+                .position(|waiter| waiter.stream == grant.stream && waiter.shards == 0)
         {
-            // It has had its turn.
+            // It has had its turn. A shard is its own until it is dealt to another.
             let waiter = self.waiters.remove(place);
             self.waiters.extend(waiter.map(|waiter| Waiter {
                 since: now.wall,

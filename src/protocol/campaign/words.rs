@@ -2,7 +2,10 @@
 
 use core::time::Duration;
 
-use crate::protocol::{Epoch, Name, config::NODE_NAMES};
+use crate::protocol::{
+    Epoch, Name,
+    config::{GROUP_SHARDS, NODE_GROUPS, NODE_NAMES},
+};
 
 /// Tells one campaign's call from another.
 pub type StreamId = u64;
@@ -30,7 +33,9 @@ pub struct Heartbeat {
 pub enum Change {
     /// It wants to lead, with this progress. A bid stands until it is withdrawn.
     Bid(Name, i64),
-    /// It no longer does. What it holds of that name is asked to stop.
+    /// It wants a fair share of a group of so many shards.
+    Join(Name, u32),
+    /// It no longer wants either. What it holds of that name or group is asked to stop.
     Withdraw(Name),
     /// All work under this hold has stopped.
     Stopped(Hold),
@@ -49,8 +54,8 @@ pub struct Answer {
     pub heartbeat_interval: Duration,
     /// How long it may take to stop.
     pub drain_timeout: Duration,
-    /// It may start on these.
-    pub granted: Vec<Hold>,
+    /// It may start on these. A shard comes with the count in use, and any other with 0.
+    pub granted: Vec<(Hold, u32)>,
     /// A handover is waiting for these.
     pub stop_requested: Vec<Hold>,
     /// Neither this answer nor a later one extends these.
@@ -91,6 +96,12 @@ pub enum CampaignError {
     /// The name could not be an election's.
     #[error("an election's name has at most 253 bytes, and no control character")]
     BadName,
+    /// There are too many shards.
+    #[error("a group has from 1 to {GROUP_SHARDS} shards")]
+    BadCount,
+    /// The node is in too many groups.
+    #[error("the limit of {NODE_GROUPS} groups of shards on one node is reached")]
+    TooManyGroups,
     /// The progress is below zero.
     #[error("zxid must be zero or more")]
     BadProgress,
@@ -120,7 +131,7 @@ impl OneHold {
         if let Some((_, error)) = answer.refused.first() {
             return Err(*error);
         }
-        if let Some(hold) = answer.granted.last() {
+        if let Some((hold, _)) = answer.granted.last() {
             *self = Self { epoch: hold.epoch, stop_requested: false };
         }
         let lists = |holds: &[Hold]| holds.iter().any(|hold| hold.epoch == self.epoch);

@@ -22,8 +22,8 @@ pub struct Limits {
 pub struct Effects {
     /// Judge it again when the [`Limits`] have changed.
     pub awaits_limits: bool,
-    /// Judge it again soon: a claim is above the allowance.
-    pub awaits_allowance: bool,
+    /// Judge it again when the allowance has reached this epoch.
+    pub awaits_allowance: Option<Epoch>,
     /// An epoch that the ceiling should leave room above.
     pub reserve: Epoch,
     /// For those who follow the name.
@@ -54,12 +54,14 @@ pub struct Contest {
     seat: Seat<SessionId>,
     bids: Vec<(SessionId, Bid)>,
     named: Option<SessionId>,
+    /// The service whose limit it counts against.
+    pub payer: Option<Name>,
     turmoil: Option<Box<Turmoil>>,
 }
 
 impl Contest {
-    pub fn new(accepted: Epoch) -> Self {
-        Self { seat: Seat::new(accepted), bids: Vec::new(), named: None, turmoil: None }
+    pub fn new(accepted: Epoch, payer: Option<Name>) -> Self {
+        Self { seat: Seat::new(accepted), bids: Vec::new(), named: None, payer, turmoil: None }
     }
 
     pub fn accepted(&self) -> Epoch {
@@ -262,7 +264,8 @@ impl Contest {
         let is_limited =
             sessions.get(session).is_some_and(|session| session.contact.service.is_some());
         if is_limited && tenure.epoch > limits.allowance.max(self.accepted()) {
-            effects.awaits_allowance = true;
+            effects.awaits_allowance =
+                effects.awaits_allowance.into_iter().chain([tenure.epoch]).min();
             effects.awaits_limits |= limits.epochs.is_none();
             return Ok(false);
         }

@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{bidder::Bidder, uplinks::Uplinks};
 use crate::protocol::{
-    Config, Leader, Name, Output, Owner, Profile, Request, SessionNumber, Tenure, Time, Topic,
-    Topics, io::Outputs, name::Sweep,
+    Config, Leader, Name, NodeId, Output, Owner, Profile, Request, SessionNumber, Tenure, Time,
+    Topic, Topics, io::Outputs, name::Sweep,
 };
 
 #[derive(Debug, Default)]
 struct Subscription {
+    /// Readers and a group of shards may both want it.
+    users: usize,
     /// The sessions that have told all of its owners.
     synced: Vec<SessionNumber>,
     /// Whether readers were last told that a majority has.
@@ -36,6 +38,8 @@ pub struct Follower {
     sweep: Sweep,
     /// Whether each topic's completeness must be worked out again.
     recount: bool,
+    /// Each change of a leader, while this node is in any group.
+    pub changes: Option<Vec<(Name, Option<NodeId>)>>,
 }
 
 impl Follower {
@@ -45,6 +49,15 @@ impl Follower {
 
     pub fn follows(&self, name: &str) -> bool {
         self.topics.matching(name).next().is_some()
+    }
+
+    pub fn is_complete(&self, topic: &Topic) -> bool {
+        self.topics.get(topic).is_some_and(|subscription| subscription.is_complete)
+    }
+
+    /// The leader that was last shown.
+    pub fn owner(&self, name: &str) -> Option<NodeId> {
+        self.reports.get(name)?.shown.map(|(id, _)| id)
     }
 
     /// The sessions whose voters have promised to `name`'s leader.
@@ -59,7 +72,14 @@ impl Follower {
         config: &Config,
         outputs: &mut Outputs,
     ) {
-        self.topics.get_or_insert_with(&topic, Subscription::default);
+        let subscription = self.topics.get_or_insert_with(&topic, Subscription::default);
+        subscription.users += 1;
+        if subscription.users > 1 {
+            if subscription.is_complete {
+                outputs.push(Output::Complete(topic, true));
+            }
+            return;
+        }
         if let Topic::Name(name) = &topic {
             self.show(name, bidder, config, outputs);
         }
@@ -73,6 +93,11 @@ impl Follower {
         config: &Config,
         outputs: &mut Outputs,
     ) {
+        let Some(subscription) = self.topics.get_mut(&topic) else { return };
+        subscription.users -= 1;
+        if subscription.users > 0 {
+            return;
+        }
         self.topics.remove(&topic);
         match &topic {
             Topic::Name(name) => self.show(name, bidder, config, outputs),
@@ -155,8 +180,10 @@ impl Follower {
         }
         let reports = self.reports.get(name)?;
         // Only this process knows whether it leads, and an earlier one with its id is over.
-        let (tenure, profile) =
-            reports.owner.as_ref().filter(|(tenure, _)| tenure.id != config.me.id)?;
+        // Another service's guest may have the same id.
+        let is_own =
+            |profile: &Profile| (profile.id, &profile.name) == (config.me.id, &config.me.name);
+        let (tenure, profile) = reports.owner.as_ref().filter(|(_, profile)| !is_own(profile))?;
         let live = reports.sessions.iter().filter(|session| uplinks.is_live(**session));
         let until = live.map(|session| uplinks.backings.session_until(*session)).max()?;
         Some(Leader { profile: profile.clone(), epoch: tenure.epoch, is_self: false, until })
@@ -173,6 +200,9 @@ impl Follower {
         let shown = leader.as_ref().map(|leader| (leader.profile.id, leader.epoch));
         if core::mem::replace(&mut reports.shown, shown) != shown {
             outputs.push(Output::Leader(name.clone(), leader));
+            self.changes
+                .iter_mut()
+                .for_each(|changes| changes.push((name.clone(), shown.map(|(id, _)| id))));
         }
         reports
             .sessions

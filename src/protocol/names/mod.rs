@@ -3,26 +3,34 @@
 //! A node's `bidder` has a `candidacy` for each name that it wants, and its `follower` knows who
 //! leads. Both speak through `uplinks` to each voter's `registry`, which has a `contest` for each
 //! name, and `sessions` at the other end of those uplinks. A voter also speaks to itself so.
+//! `shards` decides what to bid for in each group, from the members that the voters' `groups` list.
 
 mod bidder;
 mod candidacy;
 mod contest;
 mod follower;
+mod groups;
+mod inbox;
+mod membership;
 mod pipe;
+mod plan;
 mod registry;
 mod sessions;
+mod shards;
 mod uplinks;
 
 use core::time::Duration;
 use std::collections::{BTreeMap, VecDeque};
 
-use self::{bidder::Bidder, follower::Follower, registry::Registry};
+pub use plan::{Plan, plan};
+
+use self::{bidder::Bidder, follower::Follower, registry::Registry, shards::Shards};
 use super::{
-    Abilities, Batch, Census, Config, Connection, Denial, Epoch, Leader, Member, Message, Name,
-    NodeId, Notice, Now, Output, Rare, Request, StepDown, Successor, Time, Topic,
-    io::{Contact, Outputs, Report},
+    Abilities, Census, Config, Connection, Denial, Epoch, Leader, Member, Message, Name, NodeId,
+    Now, Request, StepDown, Successor, Time, Topic,
+    io::{Contact, Outputs},
     lease::Grantor,
-    offer::{BackingId, Offer, Wish},
+    offer::{BackingId, Offer, Share, Wish},
 };
 
 /// What the node lends to the named elections for one step.
@@ -54,12 +62,15 @@ pub(super) enum News {
     Denied(Name, Denial),
     /// A voter's list of a name's bidders.
     Bidders(Name, Vec<Member>),
+    /// That application is to bid for a shard, or with a count of 0 no longer.
+    Deal(Name, Share),
 }
 
 #[derive(Debug)]
 pub(super) struct Names {
     bidder: Bidder,
     follower: Follower,
+    shards: Shards,
     /// `None` on a guest.
     registry: Option<Registry>,
     /// A voter's link to itself.
@@ -87,6 +98,7 @@ impl Names {
         Self {
             bidder,
             follower: Follower::default(),
+            shards: Shards::default(),
             registry: config.votes().then(Registry::new),
             loopback,
             lists: BTreeMap::new(),
@@ -97,7 +109,10 @@ impl Names {
 
     pub fn census(&self) -> Census {
         let voted_on = self.registry.as_ref().map_or(0, Registry::names);
+        let (shards, unowned_shards) = self.shards.census();
         Census {
+            shards,
+            unowned_shards,
             held: self.bidder.holds(),
             involved: self.bidder.names() + self.follower.names(),
             voted_on,
@@ -189,6 +204,16 @@ impl Names {
         self.follower.unsubscribe(topic, &mut self.bidder, step.config, step.outputs);
     }
 
+    /// Joins those groups of shards, and leaves all others.
+    pub fn join(&mut self, groups: &BTreeMap<Name, Share>, step: &mut Step) {
+        self.shards.join(groups, &mut self.bidder, &mut self.follower, step);
+    }
+
+    /// The bid for `name` does not stand.
+    pub fn refused(&mut self, name: &str, retry_at: Time) {
+        self.shards.refused(name, retry_at);
+    }
+
     pub fn list_bidders(&mut self, name: Name) {
         self.turn += 1;
         if !self.bidder.uplinks.tell_one(self.turn, |_| true, Request::ListBidders(name.clone())) {
@@ -199,6 +224,7 @@ impl Names {
     /// A voter that has promised to the leader looks the successor up, and passes the request on.
     pub fn step_down(&mut self, name: Name, request: StepDown, step: &mut Step) {
         if request.successor != Successor::Any
+            || self.shards.has_shard(&name)
             || !self.end_hold(&name, request.epoch, None, false, step)
         {
             self.turn += 1;
@@ -253,140 +279,8 @@ impl Names {
         let is_willing = !self.bidder.is_shutting_down;
         if self.bidder.uplinks.refresh(step.now.monotonic, is_willing, step.config) || anyway {
             self.bidder.sweep.begin();
+            self.shards.reconsider();
             self.follower.reconsider(&self.bidder, step.config, step.outputs);
-        }
-    }
-
-    /// `link` is the connection's link and whether that is live, if it still has one.
-    pub fn hear(
-        &mut self,
-        connection: Connection,
-        report: Report,
-        link: Option<(&Contact, bool)>,
-        step: &mut Step,
-    ) {
-        let now = step.now.monotonic;
-        match (report, link) {
-            (Report::Linked(contact), _) => {
-                if contact.understands.names && step.config.voters.contains(connection.peer) {
-                    self.bidder.uplinks.add(contact, Time::default());
-                }
-            }
-            (Report::Pinged { echoed, status, .. }, Some((contact, is_live))) => {
-                self.registry
-                    .iter_mut()
-                    .for_each(|registry| registry.pinged(connection, now + contact.lease, is_live));
-                let Some(session) = self.bidder.uplinks.on(connection).map(|uplink| uplink.number)
-                else {
-                    return;
-                };
-                if let Some(grantor) = step.grantor {
-                    grantor.ceiling().keep_up_with(step.now, status.allowance);
-                }
-                if let Some(sent) = echoed {
-                    self.bidder.uplinks.backings.echoed(
-                        session,
-                        sent,
-                        contact.lease,
-                        &step.config.voters,
-                    );
-                    self.reconsider(false, step);
-                }
-            }
-            (Report::Silent, _) => {
-                self.registry.iter_mut().for_each(|registry| registry.fell_silent(connection))
-            }
-            (Report::Unlinked | Report::Superseded, _) => {
-                self.registry.iter_mut().for_each(|registry| registry.unlinked(connection));
-                self.lists.remove(&connection);
-                if self.bidder.uplinks.remove(connection) {
-                    self.reconsider(true, step);
-                }
-            }
-            (Report::Received(Message::Requests(batch)), Some((contact, is_live))) => {
-                if let (Some(registry), Some(mut step)) = (&mut self.registry, step.as_voter()) {
-                    registry.receive(contact, is_live, now + contact.lease, batch, &mut step);
-                }
-            }
-            (Report::Received(Message::Notices(batch)), _) => self.receive(connection, batch, step),
-            _ => {}
-        }
-    }
-
-    fn receive(&mut self, connection: Connection, batch: Batch<Notice>, step: &mut Step) {
-        let Some(uplink) = self.bidder.uplinks.on(connection) else { return };
-        uplink.pipe.took(&batch);
-        let (session, now, lease) = (uplink.number, step.now.monotonic, step.config.lease);
-        for notice in batch.items {
-            let Step { config, outputs, .. } = step;
-            let bidder = &mut self.bidder;
-            match notice {
-                Notice::Opened { carries, floor } => {
-                    bidder.note_floor(floor);
-                    if !carries.is_empty() {
-                        outputs.note(Rare::SessionCarried);
-                    }
-                    if let Some(uplink) = bidder.uplinks.opened(connection, &carries, config) {
-                        self.follower
-                            .topics()
-                            .for_each(|topic| uplink.pipe.push(Request::Subscribe(topic)));
-                    }
-                    self.reconsider(false, step);
-                }
-                Notice::CaughtUp => bidder.uplinks.settle(connection),
-                Notice::Vote { name, accepted, granted } => {
-                    // A granted epoch is this node's own, and says nothing of the floor.
-                    bidder.note_floor(if granted { 0 } else { accepted });
-                    bidder.change(now, &name, config, outputs, |c, step| {
-                        c.voted(&name, session, accepted, granted, step)
-                    });
-                }
-                Notice::Unvote(name) => {
-                    bidder.change(now, &name, config, outputs, |candidacy, step| {
-                        candidacy.unvoted(session, step.uplinks);
-                        candidacy.give_up_try(&name, step);
-                    })
-                }
-                Notice::Grant { name, epoch } => {
-                    bidder.change(now, &name, config, outputs, |c, step| {
-                        c.granted(&name, session, epoch, step)
-                    });
-                }
-                Notice::Refusal { name, epoch, accepted } => {
-                    bidder.change(now, &name, config, outputs, |c, step| {
-                        c.refused(&name, epoch, accepted, step)
-                    });
-                }
-                Notice::Owner(name, owner) => {
-                    bidder.change(now, &name, config, outputs, |candidacy, _| {
-                        candidacy.note_owner(&owner)
-                    });
-                    self.follower.told(session, &name, owner, bidder, config, outputs);
-                }
-                Notice::Synced(topic) => {
-                    self.follower.synced(session, &topic, &bidder.uplinks, config, outputs)
-                }
-                Notice::Appointed(name) => {
-                    bidder.change(now, &name, config, outputs, |c, _| c.appoint(now + lease))
-                }
-                Notice::StepDown { name, epoch, successor } => {
-                    drop(self.end_hold(&name, epoch, successor, false, step))
-                }
-                Notice::Declined(name, declined) => outputs.push(Output::Declined(name, declined)),
-                Notice::Bidder { profile, bid, .. } => {
-                    self.lists.entry(connection).or_default().push(Member::bidding(profile, bid))
-                }
-                Notice::Listed(name) => self.news.push_back(News::Bidders(
-                    name,
-                    self.lists.remove(&connection).unwrap_or_default(),
-                )),
-                Notice::Denied(name, denial)
-                    if bidder.get(&name).is_none_or(|c| !c.is_holding()) =>
-                {
-                    self.news.push_back(News::Denied(name, denial));
-                }
-                Notice::Denied(..) => {}
-            }
         }
     }
 
@@ -395,6 +289,7 @@ impl Names {
         self.reconsider(false, step);
         self.bidder.advance(step.now.monotonic, step.config, step.outputs);
         self.follower.advance(&self.bidder, step.config, step.outputs);
+        self.shards.advance(&mut self.bidder, &mut self.follower, &mut self.news, step);
         if let (Some(registry), Some(mut step)) = (&mut self.registry, step.as_voter()) {
             registry.advance(&mut step);
         }
@@ -437,6 +332,9 @@ impl Names {
     pub fn deadline(&self, now: Now, config: &Config) -> Time {
         let registry =
             self.registry.as_ref().map_or(Time::NEVER, |registry| registry.deadline(now, config));
-        registry.min(self.bidder.deadline(now)).min(self.follower.deadline(now.at_once()))
+        registry
+            .min(self.bidder.deadline(now))
+            .min(self.follower.deadline(now.at_once()))
+            .min(self.shards.deadline(now, &self.follower))
     }
 }

@@ -6,22 +6,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     contest::{Contest, Effects, Limits},
+    groups::Groups,
     sessions::{Session, SessionId, Sessions, Stage},
 };
 use crate::protocol::{
-    Batch, Bid, Config, Connection, Denial, Epoch, Member, Name, NodeId, Notice, Now, Obstacle,
-    Rare, Request, StepDown, Successor, Tenure, Time, Topic, Topics,
+    Batch, Bid, Config, Connection, Decline, Declined, Denial, Epoch, Member, Name, NodeId, Notice,
+    Now, Obstacle, Precedence, Rare, Request, StepDown, Successor, Tenure, Time, Topic, Topics,
     config::VOTER_NAMES,
     io::{Contact, Outputs},
     lease::Grantor,
     member::find_successor,
-    name::{CHUNK, Sweep},
+    name::{CHUNK, Queue, Sweep},
     time::beat,
 };
 
 /// A node that never finishes catching up holds a voter's readiness back no longer than this.
-const CATCH_UP: Duration = Duration::from_secs(30);
-/// How soon a claim above the allowance is judged again.
+const CATCH_UP: Duration = Duration::from_secs(10);
+/// How often the allowance is looked at while a claim waits for it.
 const RETRY: Duration = Duration::from_millis(10);
 
 /// What the node lends to the registry for one step.
@@ -51,10 +52,12 @@ pub struct Registry {
     /// The highest accepted epoch of any name that was forgotten.
     forgotten: Epoch,
     followers: Topics<BTreeSet<SessionId>>,
+    groups: Groups,
     /// Sessions with a sweep or a scan under way.
     unfinished: BTreeSet<SessionId>,
     /// Names that wait for the limits to change, and the limits that they were last judged under.
     awaiting_limits: BTreeSet<Name>,
+    awaiting_allowance: Queue,
     last_limits: (Option<(Epoch, Epoch)>, bool),
     /// Names to judge again, from when.
     timers: BTreeSet<(Time, Name)>,
@@ -68,8 +71,10 @@ impl Registry {
             contests: BTreeMap::new(),
             forgotten: 0,
             followers: Topics::default(),
+            groups: Groups::default(),
             unfinished: BTreeSet::new(),
             awaiting_limits: BTreeSet::new(),
+            awaiting_allowance: Queue::default(),
             last_limits: (None, false),
             timers: BTreeSet::new(),
         }
@@ -116,6 +121,7 @@ impl Registry {
         change(session);
         if could_win != session.may_win() || session.stage >= Stage::Closed {
             session.sweep.begin();
+            self.groups.reconsider(id);
             self.unfinished.insert(id);
         }
     }
@@ -237,6 +243,9 @@ impl Registry {
                 effects.departed.push(id);
                 self.judge(&name, None, effects, limits, step);
             }
+            Request::Join { group, shards } => {
+                self.groups.join(id, group, shards, &mut self.sessions)
+            }
             Request::Subscribe(topic) => self.subscribe(id, topic),
             Request::Unsubscribe(topic) => {
                 if let Some(session) = self.sessions.get_mut(id)
@@ -251,15 +260,11 @@ impl Registry {
                 self.step_down(id, name, request)
             }
             Request::ListBidders(name) => {
-                let bidders: Vec<_> = self
-                    .bidders(&name)
-                    .filter(|_| session.may_use(&name))
-                    .map(|(s, bid)| (s.contact.profile.clone(), bid))
-                    .collect();
-                for (profile, bid) in bidders {
-                    self.sessions.tell(id, Notice::Bidder { name: name.clone(), profile, bid });
-                }
-                self.sessions.tell(id, Notice::Listed(name));
+                let bidders = if session.may_use(&name) { self.list(&name) } else { Vec::new() };
+                bidders
+                    .into_iter()
+                    .chain([Notice::Listed(name)])
+                    .for_each(|notice| self.sessions.tell(id, notice));
             }
             Request::Withdraw(_) | Request::Release { .. } | Request::StepDown(..) => {}
         }
@@ -276,11 +281,14 @@ impl Registry {
             known.is_none() && self.contests.len() >= VOTER_NAMES * (1 + usize::from(is_held));
         let denial = if !session.may_use(&name) || *name == *step.config.ensemble {
             Denial::Forbidden
-        } else if is_full || !self.sessions.charge(id, is_held) {
+        } else if is_full || !self.sessions.charge(id, known.is_none()) {
             Denial::Full
         } else {
             if known.is_none() {
-                self.contests.insert(name.clone(), Contest::new(self.forgotten));
+                self.contests.insert(
+                    name.clone(),
+                    Contest::new(self.forgotten, self.sessions.get(id)?.contact.service.clone()),
+                );
             }
             let name = known.unwrap_or(name);
             self.sessions.get_mut(id)?.names.insert(name.clone());
@@ -307,16 +315,14 @@ impl Registry {
         if effects.awaits_limits {
             self.awaiting_limits.insert(name.clone());
         }
-        if effects.awaits_allowance {
-            self.timers.insert((now.next_beat(RETRY), name.clone()));
-        }
+        self.awaiting_allowance.set(name, effects.awaits_allowance);
         if let Some(owner) = effects.news {
             let bidders = contest.bids().iter().filter(|(_, bid)| bid.follows()).map(|(id, _)| id);
             let told: BTreeSet<_> =
                 self.followers.matching(name).flatten().chain(bidders).collect();
             for id in told {
                 if self.sessions.get(*id).is_some_and(|session| session.may_use(name)) {
-                    self.sessions.tell(*id, Notice::Owner(name.clone(), owner.clone()));
+                    self.sessions.tell_change(*id, name.clone(), owner.clone());
                 }
             }
         }
@@ -327,6 +333,7 @@ impl Registry {
         }
         if contest.is_idle() {
             self.forgotten = self.forgotten.max(contest.accepted());
+            self.sessions.refund_name(&contest.payer);
             self.contests.remove(name);
             self.awaiting_limits.remove(name);
         }
@@ -339,6 +346,32 @@ impl Registry {
             let unlinked = (!session.may_win()).then_some(Obstacle::NoMajority);
             Some((session, Bid { obstacle: bid.obstacle.or(unlinked), ..*bid }))
         })
+    }
+
+    /// A name's bidders, and the members of the group of that name.
+    fn list(&self, name: &Name) -> Vec<Notice> {
+        let mut all: BTreeMap<_, _> =
+            self.bidders(name).map(|(s, bid)| (s.contact.connection, (s, bid, 0))).collect();
+        for (id, shards) in self.groups.members(name) {
+            let Some(session) = self.sessions.get(id).filter(|session| session.may_win()) else {
+                continue;
+            };
+            let bid = Bid {
+                precedence: Precedence::Usual,
+                epoch: 0,
+                zxid: 0,
+                since: 0,
+                obstacle: Some(Obstacle::NoCampaign),
+            };
+            all.entry(session.contact.connection).or_insert((session, bid, 0)).2 = shards;
+        }
+        let notice = |(session, bid, shards): (&Session, _, _)| Notice::Bidder {
+            name: name.clone(),
+            profile: session.contact.profile.clone(),
+            bid,
+            shards,
+        };
+        all.into_values().map(notice).collect()
     }
 
     /// The successor will rank itself first. Until that bid has had time to arrive, this voter does.
@@ -358,6 +391,11 @@ impl Registry {
     fn step_down(&mut self, from: SessionId, name: Name, StepDown { epoch, successor }: StepDown) {
         let holder = self.contests.get(&name).and_then(Contest::holder);
         let Some((_, holder)) = holder.filter(|(tenure, _)| tenure.epoch == epoch) else { return };
+        if self.groups.has_shard(&name) {
+            let declined =
+                Declined { successor: String::new(), cause: Decline::Shard, detail: String::new() };
+            return self.sessions.tell(from, Notice::Declined(name, declined));
+        }
         let successor = match successor {
             Successor::Any => None,
             Successor::Checked(id) => Some(id),
@@ -381,7 +419,7 @@ impl Registry {
             return;
         }
         // A service that has used up its share on bids can still follow. Past that, it never syncs.
-        if !self.sessions.charge(id, true) {
+        if !self.sessions.charge(id, false) {
             return;
         }
         let Some(session) = self.sessions.get_mut(id) else { return };
@@ -409,6 +447,7 @@ impl Registry {
     /// Does a bounded part of the work that is left.
     pub fn advance(&mut self, step: &mut Step) {
         self.open_up(step);
+        self.groups.advance(&mut self.sessions);
         let (now, limits) = (step.now.monotonic, self.limits(step));
         if core::mem::replace(&mut self.last_limits, (limits.epochs, limits.votes))
             != self.last_limits
@@ -423,6 +462,9 @@ impl Registry {
             self.judge(&name, None, Effects::default(), &limits, step);
             budget -= 1;
         }
+        for name in self.awaiting_allowance.up_to(limits.allowance) {
+            self.judge(&name, None, Effects::default(), &limits, step);
+        }
         // Those with the least to do go first, so that a large one delays no other.
         let mut ids: Vec<_> =
             self.unfinished.iter().copied().filter(|id| self.can_go_on(*id)).collect();
@@ -430,7 +472,9 @@ impl Registry {
         let mut budget = CHUNK;
         for id in ids {
             budget = budget.saturating_sub(self.sweep(id, &limits, step) + self.scan(id));
-            if self.sessions.get(id).is_none_or(|s| !s.sweep.is_under_way() && s.scans.is_empty()) {
+            if self.sessions.get(id).is_none_or(|s| !s.sweep.is_under_way() && s.scans.is_empty())
+                && (self.sessions.lasts(id) || !self.groups.involves(id))
+            {
                 self.unfinished.remove(&id);
                 if !self.sessions.lasts(id) {
                     self.sessions.remove(id);
@@ -519,7 +563,7 @@ impl Registry {
     }
 
     pub fn deadline(&self, now: Now, config: &Config) -> Time {
-        if self.unfinished.iter().any(|id| self.can_go_on(*id)) {
+        if self.groups.has_untold() || self.unfinished.iter().any(|id| self.can_go_on(*id)) {
             return now.at_once();
         }
         let opening = match self.phase {
@@ -528,6 +572,11 @@ impl Registry {
             _ => Time::NEVER,
         };
         let timer = self.timers.first().map_or(Time::NEVER, |(at, _)| *at);
-        timer.min(opening).max(now.at_once()).min(self.sessions.deadline(now.at_once()))
+        let retry = if self.awaiting_allowance.is_empty() {
+            Time::NEVER
+        } else {
+            now.monotonic.next_beat(RETRY)
+        };
+        timer.min(opening).min(retry).max(now.at_once()).min(self.sessions.deadline(now.at_once()))
     }
 }

@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::pipe::Pipe;
 use crate::protocol::{
-    Batch, Connection, Epoch, Name, Notice, SessionNumber, Tenure, Time, Topic,
+    Batch, Connection, Epoch, Name, Notice, Owner, SessionNumber, Tenure, Time, Topic,
     config::{SERVICE_NAMES, VOTER_NAMES},
     covers,
     io::Contact,
-    name::Sweep,
+    name::{CHUNK, Sweep},
 };
 
 /// A voter's own number for a session. None is used twice.
@@ -45,6 +45,9 @@ pub struct Session {
     pub scans: VecDeque<(Topic, Sweep)>,
     pub sweep: Sweep,
     pipe: Pipe<Notice>,
+    /// The latest word on owners that did not fit in the pipe, and whether it knew of one before.
+    /// However fast those change, its votes and grants do not wait for them.
+    owners: BTreeMap<Name, (Owner, bool)>,
 }
 
 impl Session {
@@ -70,6 +73,19 @@ impl Session {
         Tenure { id: self.contact.profile.id, incarnation: self.contact.incarnation, epoch }
     }
 
+    fn queued(&self) -> usize {
+        self.pipe.queued() + self.owners.len()
+    }
+
+    fn next_batch(&mut self) -> Option<Batch<Notice>> {
+        while self.pipe.queued() < CHUNK / 2
+            && let Some((name, (owner, _))) = self.owners.pop_first()
+        {
+            self.pipe.push(Notice::Owner(name, owner));
+        }
+        self.pipe.next_batch()
+    }
+
     pub fn is_hungry(&self) -> bool {
         self.pipe.is_hungry()
     }
@@ -85,13 +101,15 @@ impl Session {
 /// What one service, or all full members together, cost this voter.
 #[derive(Debug, Default)]
 struct Account {
-    /// Names and topics, once for each session that has them.
+    /// The names that it has brought into being.
+    names: usize,
+    /// Names, topics and groups, once for each session that has them.
     interests: usize,
     queued: usize,
 }
 
 fn limit(service: &Option<Name>) -> usize {
-    if service.is_some() { SERVICE_NAMES } else { VOTER_NAMES * 4 }
+    if service.is_some() { SERVICE_NAMES } else { VOTER_NAMES * 2 }
 }
 
 #[derive(Debug)]
@@ -168,6 +186,7 @@ impl Sessions {
             scans: VecDeque::new(),
             sweep: Sweep::default(),
             pipe: Pipe::default(),
+            owners: BTreeMap::new(),
         };
         self.all.insert(self.last_id, session);
         self.due = self.due.min(until);
@@ -208,7 +227,8 @@ impl Sessions {
         self.by_connection.remove(&session.contact.connection);
         self.due = self.due.min(session.until);
         let account = self.accounts.entry(session.contact.service.clone()).or_default();
-        account.queued -= core::mem::take(&mut session.pipe).queued();
+        account.queued -= core::mem::take(&mut session.pipe).queued()
+            + core::mem::take(&mut session.owners).len();
         account.interests -= session.topics.len();
         (session.stage, session.scans) = (Stage::Closed, VecDeque::new());
         core::mem::take(&mut session.topics)
@@ -233,16 +253,22 @@ impl Sessions {
         self.all.remove(&id);
     }
 
-    /// Counts one more name or topic against the session's account, unless that is full. What a
-    /// node holds already is let in past the limit: its earlier session may still be counted.
-    pub fn charge(&mut self, id: SessionId, is_held: bool) -> bool {
+    /// Counts one more name, topic or group against the session's account, unless that is full. It
+    /// has room for a holder, a standby, and a process of either that has just died.
+    pub fn charge(&mut self, id: SessionId, is_new_name: bool) -> bool {
         let Some(session) = self.all.get(&id) else { return false };
         let Some(account) = self.accounts.get_mut(&session.contact.service) else { return false };
-        let has_room =
-            account.interests < limit(&session.contact.service) * (1 + usize::from(is_held));
+        let limit = limit(&session.contact.service);
+        let has_room = account.interests < limit * 3 && !(is_new_name && account.names >= limit);
         account.interests += usize::from(has_room);
+        account.names += usize::from(has_room && is_new_name);
         self.due = self.due.min(session.until);
         has_room
+    }
+
+    /// A name that this service brought into being is forgotten.
+    pub fn refund_name(&mut self, service: &Option<Name>) {
+        self.accounts.get_mut(service).into_iter().for_each(|account| account.names -= 1);
     }
 
     pub fn refund(&mut self, id: SessionId) {
@@ -254,19 +280,47 @@ impl Sessions {
     }
 
     pub fn tell(&mut self, id: SessionId, notice: Notice) {
+        self.queue(id, |session| {
+            if let Notice::Owner(name, _) = &notice {
+                session.owners.remove(name);
+            }
+            session.pipe.push(notice);
+        });
+    }
+
+    /// Tells of a change of owner. For a session that is behind, it replaces the last.
+    pub fn tell_change(&mut self, id: SessionId, name: Name, owner: Owner) {
+        self.queue(id, |session| {
+            let is_held = matches!(owner, Owner::Held(..));
+            match session.owners.remove(&name) {
+                None if session.owners.is_empty() && session.is_hungry() => {
+                    session.pipe.push(Notice::Owner(name, owner))
+                }
+                Some((_, false)) if !is_held => {}
+                earlier => drop(
+                    session
+                        .owners
+                        .insert(name, (owner, earlier.map_or(!is_held, |(_, knew)| knew))),
+                ),
+            }
+        });
+    }
+
+    fn queue(&mut self, id: SessionId, add: impl FnOnce(&mut Session)) {
         let Some(session) = self.all.get_mut(&id).filter(|session| session.is_open()) else {
             return;
         };
         let Some(account) = self.accounts.get_mut(&session.contact.service) else { return };
-        if session.pipe.queued() == 0 {
-            self.busy.insert(id);
-        } else if account.queued >= limit(&session.contact.service) * 4 && !session.is_hungry() {
-            // The node says everything again on its next connection, so nothing is lost.
+        let is_full = account.queued >= (limit(&session.contact.service) * 4).min(VOTER_NAMES * 2);
+        // The node says everything again on its next connection. A voter's session with itself has none.
+        if is_full && session.queued() > CHUNK * 8 && session.until != Time::NEVER {
             self.overflowing.insert(id);
             return;
         }
-        account.queued += 1;
-        session.pipe.push(notice);
+        account.queued -= session.queued();
+        add(session);
+        account.queued += session.queued();
+        self.busy.insert(id);
     }
 
     pub fn took<T>(&mut self, id: SessionId, batch: &Batch<T>) {
@@ -287,9 +341,10 @@ impl Sessions {
             else {
                 return false;
             };
-            let (connection, service) = (session.contact.connection, &session.contact.service);
+            let (connection, service) =
+                (session.contact.connection, session.contact.service.clone());
             while is_wanted(connection)
-                && let Some(batch) = session.pipe.next_batch()
+                && let Some(batch) = session.next_batch()
             {
                 self.accounts.entry(service.clone()).or_default().queued -= batch.items.len();
                 send(connection, batch);

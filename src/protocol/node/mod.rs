@@ -1,27 +1,27 @@
 //! One node: routes inputs to the rooms, and collects their outputs and the next deadline.
 
+mod exchange;
 mod lifecycle;
 mod own;
 mod survey;
 mod view;
 
-use core::time::Duration;
 use std::sync::Arc;
 
 pub use view::{Census, View};
 
 use self::{lifecycle::Lifecycle, own::Own, survey::Survey};
 use super::{
-    CampaignError, Config, Connection, Denial, Epoch, Input, Member, Message, Name, NodeId, Now,
-    Obstacle, Output, Rare, Standing, StepDown, Stored, Successor, Time, Topic,
-    campaign::{Backers, Campaigns},
-    fle::{self, Election, Lead},
+    Config, Connection, Epoch, Input, Member, Message, Name, NodeId, Now, Obstacle, Output, Rare,
+    Standing, StepDown, Stored, Successor, Time, Topic,
+    campaign::Campaigns,
+    fle::{self, Election},
     io::{Outputs, Report},
     lease::Grantor,
     member::find_successor,
     mesh::Mesh,
-    names::{self, Names, News},
-    offer::{BackingId, ENSEMBLE, Offer, Want, Wish},
+    names::{self, Names},
+    offer::{Offer, Want},
     zookeeper::ZooKeeper,
 };
 
@@ -110,12 +110,7 @@ impl Node {
         if core::mem::replace(&mut self.shown, shown) != shown {
             self.outputs.push(Output::Leader(self.config.ensemble.clone(), leader));
         }
-        let backers = Elections {
-            lead: self.election.lead(&self.config),
-            names: &self.names,
-            config: &self.config,
-        };
-        self.campaigns.answer(self.now, &backers, &mut self.outputs);
+        self.answer_campaigns();
         self.names.flush(&mut self.outputs);
         if self.lifecycle.is_shutting_down() {
             self.leave();
@@ -442,87 +437,6 @@ impl Node {
         self.become_ready();
     }
 
-    /// Carries wishes to the named elections and their offers back, until neither has any left. So
-    /// no application is granted a name that has been released, nor a name released under one.
-    fn exchange(&mut self) {
-        loop {
-            while let Some((name, wish)) = self.campaigns.next_wish() {
-                if name != self.config.election {
-                    self.in_names(|names, step| names.wish(&name, wish, step));
-                }
-            }
-            if self.config.is_named() {
-                let want = Some(self.own_want()).filter(|_| self.own.refused.is_none());
-                let wish = Wish { want, ..self.campaigns.wish(&self.config.election) };
-                if core::mem::replace(&mut self.own.told, wish) != wish {
-                    self.in_names(|names, step| {
-                        names.wish(&step.config.election.clone(), wish, step)
-                    });
-                }
-            }
-            match self.in_names(Names::next_news) {
-                None => return,
-                Some(News::Offer(name, offer)) => {
-                    if name == self.config.election && offer.is_none() {
-                        self.own.since = self.now.wall;
-                    }
-                    self.campaigns.offer(self.now, &name, offer);
-                }
-                Some(News::Denied(name, denial)) => {
-                    let error = if denial == Denial::Full {
-                        CampaignError::VoterFull
-                    } else {
-                        CampaignError::Forbidden
-                    };
-                    if name == self.config.election {
-                        self.own.refused = Some((error, self.now.monotonic + self.config.lease));
-                    }
-                    self.campaigns.refuse(self.now, &name, error);
-                }
-                Some(News::Bidders(name, bidders)) => {
-                    self.outputs.push(Output::Members(name, self.survey().with_voters(bidders)))
-                }
-            }
-        }
-    }
-
-    fn advance_election(&mut self) {
-        self.hand_over();
-        self.in_election(Election::advance);
-        self.offer_lead();
-        // An application that had yet to be told of its grant is not waited for.
-        if self.hand_over() {
-            self.in_election(Election::advance);
-            self.offer_lead();
-        }
-    }
-
-    fn offer_lead(&mut self) {
-        let lead = self.election.lead(&self.config);
-        let offer = lead.map(|lead| Offer {
-            epoch: lead.epoch,
-            backing: ENSEMBLE,
-            drain_until: lead.drain_until,
-        });
-        if core::mem::replace(&mut self.offered, offer) != offer {
-            self.campaigns.offer(self.now, &self.config.ensemble, offer);
-        }
-    }
-
-    /// Returns whether it has let go.
-    fn hand_over(&mut self) -> bool {
-        let Some(lead) = self.election.lead(&self.config) else { return false };
-        let Wish { let_go, may_work, .. } = self.campaigns.wish(&self.config.ensemble);
-        let lets_go = self.in_election(|election, step| {
-            election.prepare_to_let_go(lead.epoch <= let_go, may_work, step)
-        });
-        if lets_go {
-            self.ping();
-            self.in_election(Election::let_go);
-        }
-        lets_go
-    }
-
     fn ping(&mut self) {
         let (status, audience) = self.in_election(|election, step| election.announce(step));
         self.mesh.ping(self.now, &status, audience, &mut self.outputs);
@@ -550,26 +464,5 @@ impl Node {
                 || self.names.has_unsent();
             self.lifecycle.leave(self.now.monotonic, is_needed, &mut self.outputs);
         }
-    }
-}
-
-struct Elections<'a> {
-    lead: Option<Lead>,
-    names: &'a Names,
-    config: &'a Config,
-}
-
-impl Backers for Elections<'_> {
-    fn until(&self, backing: BackingId) -> Time {
-        match backing {
-            ENSEMBLE => self.lead.map_or(Time::default(), |lead| lead.until),
-            _ => self.names.backed_until(backing),
-        }
-    }
-
-    fn shortest_lease(&self) -> Duration {
-        self.names
-            .shortest_lease(self.config)
-            .min(self.lead.map_or(Duration::MAX, |lead| lead.shortest_lease))
     }
 }

@@ -15,6 +15,7 @@ pub struct Own {
     pub refused: Option<(CampaignError, Time)>,
     /// What a named election was last told.
     pub told: Wish,
+    pub takes_shards: bool,
 }
 
 impl Own {
@@ -25,6 +26,7 @@ impl Own {
             since: now.wall,
             refused: None,
             told: Wish::default(),
+            takes_shards: false,
         }
     }
 

@@ -79,4 +79,8 @@ pub struct Census {
     pub involved: usize,
     /// Those that it votes in.
     pub voted_on: usize,
+    /// The shards of the groups that it is in, and those among them that have no holder.
+    pub shards: usize,
+    /// See [`Self::shards`].
+    pub unowned_shards: usize,
 }

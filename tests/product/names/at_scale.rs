@@ -1,8 +1,16 @@
 //! The stated limits, in full. `BINARY_UNDER_TEST` must name an optimised build.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
-use electd::protocol::{Denial, NODE_NAMES, Notice, SERVICE_NAMES, VOTER_NAMES};
+use electd::client::Guard;
+use electd::protocol::{
+    Denial, GROUP_SHARDS, NODE_NAMES, Notice, Request, SERVICE_NAMES, VOTER_NAMES,
+};
+use rustix::process::Signal;
+use tokio::task::JoinSet;
 use tonic::Code;
 
 use super::{
@@ -11,7 +19,9 @@ use super::{
     services::secured,
     shared, start, win,
 };
-use crate::harness::{Cluster, assert_contains, code, network::Network, soon, throughout, until};
+use crate::harness::{
+    Cluster, Process, assert_contains, code, electd, network::Network, soon, throughout, until,
+};
 
 async fn assert_services_stay(cluster: &Cluster, leaders: [(i64, i64); 2]) {
     for leader in leaders {
@@ -109,4 +119,82 @@ async fn an_intruder_cannot_exhaust_a_voter() {
     win(&mut campaigns, 1).await;
     assert_held(&guards);
     cluster.assert_stays(billing, 1).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an optimised build"]
+async fn a_group_has_the_most_shards_or_a_thousand_members() {
+    crate::harness::allow_many_files();
+    for (members, count, lease) in [(3, GROUP_SHARDS, "3s"), (1_000, 1_024, "20s")] {
+        let mut cluster = shared(&vec!["orders"; members]);
+        // The members share the machine, so their links are given a slow pace.
+        cluster.set("lease", lease).set("candidate", "never");
+        let (cluster, held) = (start(cluster).await, Arc::new(Mutex::new(vec![0; members])));
+        let mut tasks = JoinSet::new();
+        for (place, node) in cluster.nodes[3..].iter().enumerate() {
+            let (client, held) = (node.client(), held.clone());
+            let work = move |_, guard: Arc<Guard>| {
+                let held = held.clone();
+                async move {
+                    held.lock().unwrap()[place] += 1;
+                    guard.stop_requested().await;
+                    held.lock().unwrap()[place] -= 1;
+                }
+            };
+            tasks.spawn(async move {
+                client.shards("orders", count, std::future::pending(), work).await
+            });
+        }
+        let share = count / members as u32;
+        let is_even = |held: &[u32]| {
+            held.iter().sum::<u32>() == count
+                && held.iter().all(|held| [share, share + 1].contains(held))
+        };
+        until("even shares", async || is_even(&held.lock().unwrap())).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an optimised build"]
+async fn a_service_that_restarts_with_its_old_promises_still_counted_gets_every_name_back() {
+    let mut cluster = start(secured(&["orders"]).await).await;
+    let mut campaigns = bidding(&cluster[4], "orders/", 100_000);
+    let _old = win(&mut campaigns, 100_000).await;
+    cluster[4].start();
+    assert_held(&win(&mut campaigns, 100_000).await);
+}
+
+#[tokio::test]
+#[ignore = "needs an optimised build"]
+async fn an_intruder_s_changes_and_waiting_claims_cost_a_watcher_and_an_idle_voter_nothing() {
+    let cluster = start(secured(&["orders"]).await).await;
+    let watch = Process::start(
+        electd(["list", "--watch"]).env("ELECTD_ENDPOINT", &cluster[2].flags["grpc"]),
+    );
+    watch.logs("up to date").await;
+    let (mut intruder, epoch) = Intruder::join(&cluster, 1, 99).await;
+    let claim = |name: &str, epoch| Request::Claim { name: name.into(), epoch, established: true };
+    let flap = [
+        claim("orders/f", epoch),
+        Request::Release { name: "orders/f".into(), epoch, successor: None },
+    ];
+    // It takes nothing of what it is told meanwhile.
+    cluster[2].process().signal(Signal::STOP);
+    for _ in 0..20 {
+        intruder.answers(flap.iter().cycle().take(10_000).cloned().collect()).await;
+    }
+    cluster[2].process().signal(Signal::CONT);
+    assert!(cluster[1].process().peak_kibibytes() < 16 * 1024);
+
+    intruder
+        .answers((0..40_000).map(|index| claim(&format!("orders/{index}"), epoch * 2)).collect())
+        .await;
+    let ticks = || {
+        let stat =
+            std::fs::read_to_string(format!("/proc/{}/stat", cluster[1].process().id())).unwrap();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>()
+    };
+    let before = ticks();
+    throughout(Duration::from_secs(2), async || drop(intruder.answers(Vec::new()).await)).await;
+    assert!(ticks() - before < 30, "the voter is busy");
 }

@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use electd::protocol::{
-    Abilities, Batch, Bid, Disk, Echo, Hello, Message, Notice, Notification, Ping, Precedence, Profile, Request,
-    Standing, Status, Time,
+    Abilities, Batch, Bid, Disk, Echo, Hello, Message, Notice, Notification, Ping, Precedence,
+    Profile, Request, Standing, Status, Time,
 };
 
 use crate::harness::{Cluster, peer::Peer, soon};

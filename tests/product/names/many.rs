@@ -110,7 +110,7 @@ async fn a_bad_bid_is_refused_by_name_and_the_call_goes_on() {
     let long = "n".repeat(254);
     let asked =
         [("good", 0), ("line\nbreak", 0), (&*long, 0), ("behind", -1), ("infra", 0), ("", 0)];
-    let bids = asked.map(|(name, zxid)| Bid { election: name.to_owned(), zxid }).into();
+    let bids = asked.map(|(name, zxid)| Bid { election: name.to_owned(), zxid, shards: 0 }).into();
     requests.send(CampaignManyRequest { sequence: 1, bids, ..Default::default() }).unwrap();
     let (mut refused, mut granted) = (Vec::new(), Vec::new());
     while granted.is_empty() {

@@ -5,6 +5,7 @@ mod intruder;
 mod many;
 mod reading;
 mod services;
+mod shards;
 
 use electd::client::{Campaigns, Guard};
 

@@ -42,3 +42,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Epochs are ahead of a wall clock. Correct the clock, or set epoch_floor before deleting state files.
+      - alert: ElectdShardUnowned
+        expr: max by (namespace, electd_election) (electd_shards_unowned) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A shard has had no holder for a minute. `electd list` shows which.

@@ -1,0 +1,123 @@
+//! `electd run --shards`: one copy of the program for each shard held, each with a keeper of its own.
+
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::broadcast,
+    task::{self, JoinSet, LocalSet},
+    time::timeout,
+};
+use tracing::Instrument;
+
+use super::{Failure, Runner, channel::Exit, turn::Turn};
+use crate::{
+    client::{Campaigns, Guard},
+    os::signals::Received,
+    text::root_cause,
+};
+
+/// A copy that keeps ending waits twice as long each time. One that ran for the longest starts over.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// How a copy ended, unless the election asked for that, and how long it had run.
+type Ending = Option<(Exit, Duration)>;
+
+impl Runner {
+    /// Returns once a signal has asked for the end, and every copy has gone.
+    pub(super) async fn run_copies(
+        &mut self,
+        command: &[OsString],
+        mut campaigns: Campaigns,
+    ) -> Result<Exit, Failure> {
+        let exit =
+            LocalSet::new().run_until(self.supervise_copies(command.into(), &mut campaigns)).await;
+        campaigns.close().await;
+        exit
+    }
+
+    async fn supervise_copies(
+        &mut self,
+        command: Rc<[OsString]>,
+        campaigns: &mut Campaigns,
+    ) -> Result<Exit, Failure> {
+        let (signals, mut copies) = (broadcast::Sender::<Received>::new(64), JoinSet::new());
+        let mut pauses = BTreeMap::<u32, Duration>::new();
+        // Once it is ending: the way to exit if no copy has one, and the first bad exit of a copy.
+        let (mut ending, mut worst) = (None, None);
+        while ending.is_none() || !copies.is_empty() {
+            tokio::select! {
+                biased;
+                Ok(received) = self.next_signal() => {
+                    if let Some(exit) = self.standing_by(received) {
+                        ending.get_or_insert(Ok(exit));
+                        campaigns.leave();
+                    }
+                    signals.send(received).ok();
+                }
+                Some(Ok((shard, ended, guard))) = copies.join_next() => {
+                    let (ended, before): (Ending, _) = (ended, pauses.remove(&shard));
+                    let Some((exit, ran)) = ended else { continue };
+                    if ending.is_some() {
+                        worst = worst.filter(|worst: &Exit| worst.status() != 0).or(Some(exit));
+                    } else {
+                        let pause = before.filter(|_| ran < LONGEST_PAUSE).map_or(FIRST_PAUSE, |last| last * 2);
+                        pauses.insert(shard, pause.min(LONGEST_PAUSE));
+                    }
+                    // Only now, so that the pause is known before the shard comes back.
+                    drop::<Guard>(guard);
+                }
+                won = campaigns.won(), if ending.is_none() => match won {
+                    Ok(guard) => {
+                        let shard = guard.shard().map_or(0, |shard| shard.index);
+                        let (relayed, family) = (Some(signals.subscribe()), self.family.clone());
+                        let runner = Self { signals: self.signals.clone(), family, relayed, terminal: None, ..*self };
+                        let (command, pause) = (command.clone(), pauses.get(&shard).copied());
+                        let copy = async move { (shard, runner.run_copy(&command, &guard, pause).await, guard) };
+                        copies.spawn_local(copy.instrument(tracing::info_span!("copy", shard)));
+                        // Starting a process takes a while, and heartbeats share this thread.
+                        task::yield_now().await;
+                    }
+                    Err(error) => {
+                        ending = Some(Err(error.into()));
+                        campaigns.leave();
+                    }
+                },
+            }
+        }
+        ending.expect("the loop ends only with it").map(|exit| worst.unwrap_or(exit))
+    }
+
+    async fn run_copy(
+        mut self,
+        command: &[OsString],
+        guard: &Guard,
+        pause: Option<Duration>,
+    ) -> Ending {
+        if let Some(pause) = pause {
+            tracing::warn!(?pause, "the program ended by itself; starting it again after a pause");
+            if timeout(pause, guard.stop_requested()).await.is_ok() {
+                return None;
+            }
+            // What was sent meanwhile was meant for running copies.
+            self.relayed = self.relayed.map(|relayed| relayed.resubscribe());
+        }
+        let started = Instant::now();
+        let exit = match self.spawn_keeper(command) {
+            Ok((id, keeper)) => {
+                self.family.borrow_mut().spare(id);
+                Turn::take(&mut self, guard, id, keeper).await?
+            }
+            Err(error) => {
+                tracing::error!(error = root_cause(&error), "cannot run the program");
+                Exit::Code(126)
+            }
+        };
+        Some((exit, started.elapsed()))
+    }
+}

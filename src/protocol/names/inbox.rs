@@ -1,0 +1,161 @@
+//! Takes what arrives on the links to the part of `names` that it is for.
+
+use std::collections::BTreeMap;
+
+use super::{Names, News, Step};
+use crate::protocol::{
+    Batch, Connection, Member, Message, Notice, Output, Rare, Request, Time,
+    io::{Contact, Report},
+};
+
+impl Names {
+    /// `link` is the connection's link and whether that is live, if it still has one.
+    pub fn hear(
+        &mut self,
+        connection: Connection,
+        report: Report,
+        link: Option<(&Contact, bool)>,
+        step: &mut Step,
+    ) {
+        let now = step.now.monotonic;
+        match (report, link) {
+            (Report::Linked(contact), _) => {
+                if contact.understands.names && step.config.voters.contains(connection.peer) {
+                    self.bidder.uplinks.add(contact, Time::default());
+                }
+            }
+            (Report::Pinged { echoed, status, .. }, Some((contact, is_live))) => {
+                self.registry
+                    .iter_mut()
+                    .for_each(|registry| registry.pinged(connection, now + contact.lease, is_live));
+                let Some(session) = self.bidder.uplinks.on(connection).map(|uplink| uplink.number)
+                else {
+                    return;
+                };
+                if let Some(grantor) = step.grantor {
+                    grantor.ceiling().keep_up_with(step.now, status.allowance);
+                }
+                if let Some(sent) = echoed {
+                    self.bidder.uplinks.backings.echoed(
+                        session,
+                        sent,
+                        contact.lease,
+                        &step.config.voters,
+                    );
+                    self.reconsider(false, step);
+                }
+            }
+            (Report::Silent, _) => {
+                self.registry.iter_mut().for_each(|registry| registry.fell_silent(connection))
+            }
+            (Report::Unlinked | Report::Superseded, _) => {
+                self.registry.iter_mut().for_each(|registry| registry.unlinked(connection));
+                self.lists.remove(&connection);
+                if self.bidder.uplinks.remove(connection) {
+                    self.reconsider(true, step);
+                }
+            }
+            (Report::Received(Message::Requests(batch)), Some((contact, is_live))) => {
+                if let (Some(registry), Some(mut step)) = (&mut self.registry, step.as_voter()) {
+                    registry.receive(contact, is_live, now + contact.lease, batch, &mut step);
+                }
+            }
+            (Report::Received(Message::Notices(batch)), _) => self.receive(connection, batch, step),
+            _ => {}
+        }
+    }
+
+    pub(super) fn receive(
+        &mut self,
+        connection: Connection,
+        batch: Batch<Notice>,
+        step: &mut Step,
+    ) {
+        let Some(uplink) = self.bidder.uplinks.on(connection) else { return };
+        uplink.pipe.took(&batch);
+        let (session, now, lease) = (uplink.number, step.now.monotonic, step.config.lease);
+        for notice in batch.items {
+            let Step { config, outputs, .. } = step;
+            let bidder = &mut self.bidder;
+            match notice {
+                Notice::Opened { carries, floor } => {
+                    bidder.note_floor(floor);
+                    if !carries.is_empty() {
+                        outputs.note(Rare::SessionCarried);
+                    }
+                    if let Some(uplink) = bidder.uplinks.opened(connection, &carries, config) {
+                        self.follower
+                            .topics()
+                            .for_each(|topic| uplink.pipe.push(Request::Subscribe(topic)));
+                        self.shards.joins().for_each(|join| uplink.pipe.push(join));
+                    }
+                    self.reconsider(false, step);
+                }
+                Notice::CaughtUp => bidder.uplinks.settle(connection),
+                Notice::Vote { name, accepted, granted } => {
+                    // A granted epoch is this node's own, and says nothing of the floor.
+                    bidder.note_floor(if granted { 0 } else { accepted });
+                    bidder.change(now, &name, config, outputs, |c, step| {
+                        c.voted(&name, session, accepted, granted, step)
+                    });
+                }
+                Notice::Unvote(name) => {
+                    bidder.change(now, &name, config, outputs, |candidacy, step| {
+                        candidacy.unvoted(session, step.uplinks);
+                        candidacy.give_up_try(&name, step);
+                    })
+                }
+                Notice::Grant { name, epoch } => {
+                    bidder.change(now, &name, config, outputs, |c, step| {
+                        c.granted(&name, session, epoch, step)
+                    });
+                }
+                Notice::Refusal { name, epoch, accepted } => {
+                    bidder.change(now, &name, config, outputs, |c, step| {
+                        c.refused(&name, epoch, accepted, step)
+                    });
+                }
+                Notice::Owner(name, owner) => {
+                    bidder.change(now, &name, config, outputs, |candidacy, _| {
+                        candidacy.note_owner(&owner)
+                    });
+                    self.follower.told(session, &name, owner, bidder, config, outputs);
+                }
+                Notice::Synced(topic) => {
+                    self.follower.synced(session, &topic, &bidder.uplinks, config, outputs);
+                    self.shards.reconsider();
+                }
+                Notice::MembersFollow(group) => self.shards.told(session, &group, BTreeMap::clear),
+                Notice::Member { group, id, shards } => self.shards.told(session, &group, |list| {
+                    if shards > 0 {
+                        list.insert(id, shards)
+                    } else {
+                        list.remove(&id)
+                    };
+                }),
+                Notice::Appointed(name) => {
+                    bidder.change(now, &name, config, outputs, |c, _| c.appoint(now + lease))
+                }
+                Notice::StepDown { name, epoch, successor } => {
+                    self.end_hold(&name, epoch, successor, false, step);
+                }
+                Notice::Declined(name, declined) => outputs.push(Output::Declined(name, declined)),
+                Notice::Bidder { profile, bid, shards, .. } => self
+                    .lists
+                    .entry(connection)
+                    .or_default()
+                    .push(Member { shards, ..Member::bidding(profile, bid) }),
+                Notice::Listed(name) => self.news.push_back(News::Bidders(
+                    name,
+                    self.lists.remove(&connection).unwrap_or_default(),
+                )),
+                Notice::Denied(name, denial)
+                    if bidder.get(&name).is_none_or(|c| !c.is_holding()) =>
+                {
+                    self.news.push_back(News::Denied(name, denial));
+                }
+                Notice::Denied(..) => {}
+            }
+        }
+    }
+}
