@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::protocol::{Input, Name, NodeId};
 
-use crate::{ms, network::Path, world::World};
+use crate::{host::Host, ms, network::Path, world::World};
 
 macro_rules! faults {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -42,6 +42,8 @@ faults! {
     SlowNetwork,
     StepWallClock,
     ChangeLease,
+    /// A voter that the leader needs has a longer lease for a while, and no time to write that down.
+    UnwrittenLease,
     Reelect,
     Unwell,
     Progress,
@@ -188,6 +190,26 @@ impl World {
                         self.start(node);
                     }
                 }
+            }
+            Fault::UnwrittenLease => {
+                let short = *plan.leases.last().unwrap();
+                let is_fit = |host: &&Host| {
+                    host.file.is_some_and(|file| file.lease == short) && Some(host.id) != leader
+                };
+                let voter = self.hosts.iter().find(is_fit).map(|host| host.id);
+                let Some((leader, voter)) = leader.zip(voter).filter(|_| short < lease) else {
+                    return false;
+                };
+                (self.host_mut(voter).lease, self.host_mut(voter).disk_delay) = (lease, lease * 3);
+                self.restart(voter);
+                self.run(lease * 11 / 10);
+                self.narrow(leader, Some(voter));
+                self.run(lease);
+                (self.host_mut(voter).lease, self.host_mut(voter).disk_delay) =
+                    (short, plan.disk_delay);
+                self.cut(leader, voter);
+                self.restart(voter);
+                self.run(lease / 2);
             }
             Fault::Reelect if self.named_by(anyone).is_none() => return false,
             Fault::Reelect => {

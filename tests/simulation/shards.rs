@@ -113,7 +113,8 @@ fn joins_that_overlap_slow_drains_send_no_shard_back() {
 
 #[test]
 fn only_the_shards_of_a_member_that_goes_move() {
-    let ways: [(fn(&mut World), Duration); 5] = [
+    type Way = (fn(&mut World), Duration);
+    let ways: [Way; 5] = [
         (|world| world.set_well(5, false), ms(10)),
         (|world| world.shut_down(5), ms(10)),
         (|world| world.kill_application(1), LEASE + ms(10)),

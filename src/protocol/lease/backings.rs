@@ -8,10 +8,7 @@ use core::time::Duration;
 use std::collections::BTreeMap;
 
 use super::claimant::counts_until;
-use crate::protocol::{
-    NodeId, SessionNumber, Time, Voters,
-    offer::{BackingId, ENSEMBLE},
-};
+use crate::protocol::{NodeId, SessionNumber, Time, Voters, offer::BackingId};
 
 #[derive(Clone, Copy, Debug)]
 struct Term {
@@ -112,7 +109,8 @@ impl Backings {
             return Some(*id);
         }
         let until = Some(end_of(&self.terms, grants, voters)).filter(|until| now < *until)?;
-        self.last_id = self.last_id.max(ENSEMBLE) + 1;
+        // From 1, since 0 is the ensemble's.
+        self.last_id += 1;
         self.backings.insert(
             self.last_id,
             Backing { sessions: grants.to_vec(), until, holds: 1, has_lapsed: false },

@@ -1,5 +1,7 @@
 //! One named election, as one voter sees it: bids, claims, its vote and its promise (rules N3, N5).
 
+use smallvec::SmallVec;
+
 use super::sessions::{SessionId, Sessions};
 use crate::protocol::{
     Bid, Epoch, Name, NodeId, Notice, Owner, Rare, Tenure, Time,
@@ -52,7 +54,8 @@ struct Turmoil {
 pub struct Contest {
     /// Its promise lasts as long as a session.
     seat: Seat<SessionId>,
-    bids: Vec<(SessionId, Bid)>,
+    /// Most names have one bidder, and there may be a million of them.
+    bids: SmallVec<[(SessionId, Bid); 1]>,
     named: Option<SessionId>,
     /// The service whose limit it counts against.
     pub payer: Option<Name>,
@@ -61,7 +64,7 @@ pub struct Contest {
 
 impl Contest {
     pub fn new(accepted: Epoch, payer: Option<Name>) -> Self {
-        Self { seat: Seat::new(accepted), bids: Vec::new(), named: None, payer, turmoil: None }
+        Self { seat: Seat::new(accepted), bids: SmallVec::new(), named: None, payer, turmoil: None }
     }
 
     pub fn accepted(&self) -> Epoch {
@@ -102,8 +105,6 @@ impl Contest {
         if let Some((_, old)) = self.bids.iter_mut().find(|(bidder, _)| *bidder == session) {
             return Some(core::mem::replace(old, bid));
         }
-        // Most names have one bidder, and there may be a million of them.
-        self.bids.reserve_exact(usize::from(self.bids.is_empty()));
         self.bids.push((session, bid));
         None
     }

@@ -19,10 +19,10 @@ impl Names {
     ) {
         let now = step.now.monotonic;
         match (report, link) {
-            (Report::Linked(contact), _) => {
-                if contact.understands.names && step.config.voters.contains(connection.peer) {
-                    self.bidder.uplinks.add(contact, Time::default());
-                }
+            (Report::Linked(contact), _)
+                if contact.understands.names && step.config.voters.contains(connection.peer) =>
+            {
+                self.bidder.uplinks.add(contact, Time::default());
             }
             (Report::Pinged { echoed, status, .. }, Some((contact, is_live))) => {
                 self.registry

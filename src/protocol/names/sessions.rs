@@ -1,6 +1,7 @@
 //! A voter's sessions (rule N1). Each is its side of one connection, lasts for a lease after the
 //! last ping on that, and outlives it.
 
+use core::num::NonZeroU64;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::pipe::Pipe;
@@ -13,7 +14,7 @@ use crate::protocol::{
 };
 
 /// A voter's own number for a session. None is used twice.
-pub type SessionId = u64;
+pub type SessionId = NonZeroU64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
@@ -129,7 +130,15 @@ pub struct Sessions {
 impl Sessions {
     pub fn new() -> Self {
         let (all, by_connection, accounts, busy, overflowing) = Default::default();
-        Self { all, by_connection, accounts, last_id: 0, due: Time::NEVER, busy, overflowing }
+        Self {
+            all,
+            by_connection,
+            accounts,
+            last_id: SessionId::MIN,
+            due: Time::NEVER,
+            busy,
+            overflowing,
+        }
     }
 
     pub fn get(&self, id: SessionId) -> Option<&Session> {
@@ -170,7 +179,7 @@ impl Sessions {
         let carried =
             closed.filter(|(_, old)| old.is_of(&contact) && earlier.contains(&old.number));
         let carries = carried.map(|(id, old)| (old.number, *id)).take(earlier.len()).collect();
-        self.last_id += 1;
+        self.last_id = self.last_id.saturating_add(1);
         self.by_connection.insert(contact.connection, self.last_id);
         self.accounts.entry(contact.service.clone()).or_default();
         let session = Session {

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use electd::{
     protocol::{
-        Abilities, Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now, Profile, Time,
+        Abilities, Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now,
+        Profile, Time,
     },
     wire,
 };
@@ -46,9 +47,11 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         };
         let input = match action % 8 {
             // The driver never opens one connection twice.
-            0 => opened
-                .insert(connection)
-                .then_some(Input::Opened(connection, [127, 0, 0, 1].into(), (who & 7 > 5).then(|| "a".into()))),
+            0 => opened.insert(connection).then_some(Input::Opened(
+                connection,
+                [127, 0, 0, 1].into(),
+                (who & 7 > 5).then(|| "a".into()),
+            )),
             1 => {
                 let (ensemble, voters, sender) =
                     (String::new(), vec![1, 2, 3], profile(connection.peer));

@@ -9,6 +9,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     sealed.resize(SIZE - 4, 0);
     sealed.extend(crc32fast::hash(&sealed).to_be_bytes());
     if let Ok((owner, _)) = decode(&sealed) {
-        assert!(!owner.election.contains(char::is_control));
+        assert!(!owner.ensemble.contains(char::is_control));
     }
 });

@@ -1,0 +1,204 @@
+//! What the election makes of what its peers say.
+
+use super::{
+    Election, Known, Peer, Step,
+    chooser::Field,
+    role::{Basis, Role},
+};
+use crate::protocol::{
+    Claim, Connection, Epoch, Grant, Message, NodeId, Notification, Rare, Refusal, Release,
+    StepDown, Successor, Tenure, io::Report,
+};
+
+impl Election {
+    pub fn hear(&mut self, connection: Connection, report: &Report, step: &mut Step) {
+        let (sender, now) = (connection.peer, step.now.monotonic);
+        let from_voter = step.config.voters.contains(sender);
+        match report {
+            Report::Linked(contact) if contact.service.is_none() => {
+                self.peers.link(contact.clone(), from_voter);
+                self.role.claimant_mut().into_iter().for_each(|claimant| claimant.hurry());
+            }
+            _ if self.peers.on(connection).is_none() => {}
+            Report::Silent | Report::Unlinked => {
+                self.peers.change(sender, |peer| peer.is_live = false);
+                if matches!(report, Report::Unlinked) {
+                    self.peers.unlink(sender);
+                }
+                let field =
+                    Field { config: step.config, peers: &self.peers, own: self.own_rank(step) };
+                self.chooser.link_dropped(now, sender, &field);
+            }
+            Report::Pinged { status, is_live, sent, .. } => {
+                self.peers.change(sender, |peer| peer.pinged(status, *is_live, *sent));
+                if let Some(leader) = status.leader.as_ref().filter(|_| from_voter) {
+                    self.note_established(leader.tenure, step);
+                }
+                self.note_peer_epoch(status.standing.epoch, step);
+            }
+            Report::Received(message) => match *message {
+                Message::Vote(vote) if from_voter && vote.round > 0 => {
+                    self.voted(sender, vote, step)
+                }
+                Message::Claim(claim) => self.claimed(sender, claim, step),
+                Message::Grant(grant) if from_voter => self.granted(sender, grant, step),
+                Message::Refusal(refusal) if from_voter => self.refused(refusal, step),
+                Message::Release(release) if from_voter || release.tenure.id == sender => {
+                    self.released(release, step);
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    fn voted(&mut self, sender: NodeId, vote: Notification, step: &mut Step) {
+        self.peers.change(sender, |peer| peer.vote = Some(vote));
+        // A leader looks again only when its leadership is over. The promise to it stays.
+        if vote.is_looking()
+            && matches!(&self.role, Role::Following { leader, .. } if leader.tenure.id == sender)
+        {
+            self.stop_following(step);
+        }
+    }
+
+    pub(super) fn stop_following(&mut self, step: &mut Step) {
+        if let Role::Following { leader, .. } = &self.role {
+            self.ended = Some(leader.tenure);
+            self.role.become_looking(None, &self.peers, step);
+        }
+    }
+
+    fn claimed(&mut self, sender: NodeId, claim: Claim, step: &mut Step) {
+        let (Some(peer), Some(grantor)) = (self.peers.get(sender), &mut *step.grantor) else {
+            return;
+        };
+        let (now, tenure, lease) =
+            (step.now.monotonic, peer.tenure(claim.epoch), peer.contact.lease);
+        // A release that another voter passed on can overtake the last claims.
+        if self.ended == Some(tenure) {
+            return step.outputs.note(Rare::ClaimAfterRelease);
+        }
+        grantor.claim(now, tenure, claim, lease);
+        if claim.established && claim.epoch >= self.established {
+            let leader =
+                Known { tenure, profile: peer.contact.profile.clone(), until: now + lease };
+            self.note_established(tenure, step);
+            if self.role.gives_way() {
+                self.role.become_following(leader, &self.peers, step);
+            }
+        }
+    }
+
+    pub(super) fn granted(&mut self, voter: NodeId, grant: Grant, step: &mut Step) {
+        if let Some(claimant) = self.role.claimant_mut() {
+            claimant.granted(step.now.monotonic, voter, grant, &step.config.voters);
+        }
+        if let Some(tenure) = self.role.become_leading() {
+            self.note_established(tenure, step);
+        }
+    }
+
+    /// A leader has its majority already, and needs no answer from the rest.
+    pub(super) fn refused(&mut self, refusal: Refusal, step: &mut Step) {
+        match &self.role {
+            Role::Claiming { claimant, .. } if claimant.tenure != refusal.tenure => {}
+            Role::Claiming { basis: Basis::Whim, .. } => {
+                self.role.become_looking(None, &self.peers, step)
+            }
+            // An appointment keeps its deadline, or two rivals could outbid each other for ever.
+            Role::Claiming { basis, .. } => self.claim(refusal.accepted, *basis, step),
+            _ => {}
+        }
+    }
+
+    pub(super) fn released(&mut self, release: Release, step: &mut Step) {
+        let Release { tenure, successor } = release;
+        if tenure.id == step.config.me.id {
+            return;
+        }
+        if let Some(grantor) = step.grantor {
+            grantor.release(tenure);
+        }
+        if self.ended == Some(tenure) {
+            return;
+        }
+        if tenure.epoch == self.established {
+            if self
+                .leader(step.now.monotonic, step.config)
+                .is_none_or(|known| known.tenure.id == tenure.id)
+            {
+                self.stop_following(step);
+                self.ended = Some(tenure);
+                self.appoint(release, step);
+            }
+        } else if successor.is_none()
+            && self.role.appointment().is_some_and(|(id, _)| id == tenure.id)
+        {
+            step.outputs.note(Rare::SuccessorFailed);
+            self.role.rest_on(Basis::Votes);
+        }
+    }
+
+    pub(super) fn note_established(&mut self, tenure: Tenure, step: &mut Step) {
+        if tenure.epoch <= self.established {
+            return;
+        }
+        (self.established, self.yielding) = (tenure.epoch, false);
+        if let Some(grantor) = step.grantor {
+            grantor.note_established(tenure);
+        }
+        self.stop_following(step);
+        if self.role.gives_way() {
+            // The rival needs any promises that this node's claim has gathered.
+            if self.has_tenure() {
+                step.outputs.note(Rare::ClaimOvertaken);
+            }
+            self.role.become_looking(None, &self.peers, step);
+        }
+    }
+
+    /// A peer has seen `epoch` lead. If state files were lost while epochs were ahead of the clocks,
+    /// only that peer remembers it, and the present leader's may be lower. A new election lifts it.
+    fn note_peer_epoch(&mut self, epoch: Epoch, step: &mut Step) {
+        let is_news = step.grantor.as_mut().is_some_and(|grantor| grantor.raise(epoch));
+        if self
+            .first_hand(step.now.monotonic, step.config)
+            .is_some_and(|(known, _)| known.tenure.epoch < epoch)
+        {
+            step.outputs.note(Rare::LeaderOutdated);
+            self.leader_is_outdated = self.role.begin_handover(None, step).is_none();
+            // The next claimant must know of it first, and may have no link to that peer.
+            self.announced.take_if(|_| is_news);
+        }
+    }
+
+    /// A request goes to the leader directly, or from the node that was asked by way of one voter.
+    /// A successor's name must have been looked up before the leader can act on it.
+    pub fn step_down(&mut self, request: StepDown, was_asked_here: bool, step: &mut Step) {
+        let leader = self.leader(step.now.monotonic, step.config);
+        let Some(leader) = leader.filter(|leader| leader.tenure.epoch == request.epoch) else {
+            return;
+        };
+        let is_self = matches!(self.role, Role::Leading { .. });
+        let direct = match request.successor {
+            Successor::Any if is_self => {
+                self.role.begin_handover(None, step);
+                return;
+            }
+            Successor::Checked(id) if is_self => {
+                self.role.begin_handover(Some(id), step);
+                return;
+            }
+            Successor::Named(_) => None,
+            _ => self.peers.get(leader.tenure.id),
+        };
+        let follows =
+            |peer: &&Peer| peer.leader.as_ref().is_some_and(|l| l.tenure.epoch == request.epoch);
+        if let Some(peer) =
+            direct.or_else(|| self.peers.voters().find(follows).filter(|_| was_asked_here))
+        {
+            step.outputs.send(peer.contact.connection, Message::StepDown(request));
+        }
+    }
+}
