@@ -29,6 +29,8 @@ tests:
       - {series: 'electd_epoch_ahead_seconds{electd_election="bad"}', values: 86400x70}
       - {series: 'electd_epoch_ahead_seconds{electd_election="good"}', values: 1x70}
       - {series: 'electd_shards_unowned{electd_election="bad"}', values: 0x10 2x59}
+      - {series: 'electd_shards{electd_election="deserted"}', values: 8x10 0x59}
+      - {series: 'electd_shards{electd_election="alone"}', values: 0x70}
       # A rollout.
       - {series: 'electd_shards_unowned{electd_election="good"}', values: 0x64 9 0x4}
       # No TLS.
@@ -46,6 +48,7 @@ tests:
           - {labels: '{alertname="ElectdTwoLeaders", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdEpochAhead", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdShardUnowned", electd_election="bad"}', value: 1}
+          - {labels: '{alertname="ElectdShardUnowned", electd_election="deserted"}', value: 1}
           - {labels: '{alertname="ElectdFlapping", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdNoSpareVoter", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdCertificateExpiring", electd_election="bad"}', value: 1}

@@ -56,6 +56,23 @@ pub fn list() -> io::Result<Vec<Process>> {
     Ok(found)
 }
 
+/// The process groups of this process's descendants, without a look at any other process. It fails
+/// if one of them ends meanwhile, and on a kernel without `CONFIG_PROC_CHILDREN`.
+pub fn descendants_groups() -> io::Result<Vec<i32>> {
+    let (mut parents, mut groups) = (vec![std::process::id() as i32], Vec::new());
+    while let Some(parent) = parents.pop() {
+        for thread in fs::read_dir(format!("/proc/{parent}/task"))? {
+            let children = fs::read_to_string(thread?.path().join("children"))?;
+            for child in children.split_whitespace().filter_map(|id| id.parse().ok()) {
+                groups
+                    .push(nix::unistd::getpgid(Some(nix::unistd::Pid::from_raw(child)))?.as_raw());
+                parents.push(child);
+            }
+        }
+    }
+    Ok(groups)
+}
+
 fn is_out_of_sight(error: i32) -> bool {
     matches!(error, libc::ENOENT | libc::ESRCH | libc::EACCES | libc::EPERM)
 }

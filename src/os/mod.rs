@@ -10,6 +10,16 @@ pub mod tripwire;
 pub use imp::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+/// The soft limit on open files; `None` if there is none.
+pub fn file_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
+/// Sets it to what [`file_limit`] once gave.
+pub fn limit_files(current: Option<u64>) -> std::io::Result<()> {
+    Ok(setrlimit(Resource::Nofile, Rlimit { current, ..getrlimit(Resource::Nofile) })?)
+}
+
 /// Raises the soft limit on open files to the hard one, and returns it.
 pub fn allow_many_files() -> usize {
     let maximum = getrlimit(Resource::Nofile).maximum;

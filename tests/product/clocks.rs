@@ -56,8 +56,11 @@ async fn epoch_floor_lifts_the_epochs_and_being_far_ahead_is_reported() {
     let (mut cluster, floor) = (Cluster::new(3, 0), epoch_at(wall() + YEAR));
     cluster.start().await;
     assert!(cluster[2].metric(AHEAD).await < 1.0);
-    cluster[1].set("epoch-floor", floor).start();
-    cluster[1].ready().await;
+    // A named election hears of it only from a voter of its majority.
+    for id in 1..=1 + i64::from(crate::harness::is_named()) {
+        cluster[id].set("epoch-floor", floor).start();
+        cluster[id].ready().await;
+    }
     assert!(cluster[1].client().reelect(None, None).await.unwrap().epoch > floor);
     cluster[2].process().logs("epochs are far ahead of this node's wall clock").await;
     assert!(cluster[2].metric(AHEAD).await > 364.0 * 86_400.0);

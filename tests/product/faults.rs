@@ -189,6 +189,7 @@ async fn voters_that_return_on_new_addresses_link_although_their_names_give_the_
         for other in (1..=4).filter(|other| *other != id) {
             cluster[other].linked_to(id, true).await;
         }
+        cluster[id].counts_again().await;
     }
     cluster.assert_stays(leader, 2).await;
     referee.finish();

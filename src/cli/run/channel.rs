@@ -37,6 +37,8 @@ pub(super) struct Start {
     /// Its index, and the count in use.
     pub shard: Option<(u32, u32)>,
     pub deadline: Deadline,
+    /// The limit on open files that `run` started with.
+    pub file_limit: Option<u64>,
     pub stop_signal: Number,
     pub drain_timeout: Duration,
     pub in_foreground: bool,

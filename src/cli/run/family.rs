@@ -32,6 +32,8 @@ pub(super) struct Family {
     inherited: BTreeSet<i32>,
     /// Processes whose end matters, and how each ended once it has been reaped.
     watched: BTreeMap<i32, Option<Exit>>,
+    /// The last list of all processes, and until when it will do.
+    recent: (Vec<Process>, Duration),
 }
 
 /// Why processes are not gone yet.
@@ -133,6 +135,16 @@ impl Family {
         }
     }
 
+    /// Many copies may be killed at once. They share a list, so that heartbeats still get their turn.
+    fn recent_list(&mut self) -> io::Result<Vec<Process>> {
+        let now = clock::uptime();
+        if now >= self.recent.1 {
+            let all = children::list()?;
+            self.recent = (all, now + (clock::uptime() - now) * 2);
+        }
+        Ok(self.recent.0.clone())
+    }
+
     /// The same for what `keeper` has started. While that lives, this process's other children are
     /// somebody else's orphans.
     pub fn kill_under(&mut self, keeper: i32, since: Duration) -> Result<(), Survivors> {
@@ -143,7 +155,7 @@ impl Family {
             None => {
                 // It may be frozen, and it ends only when the last of them has.
                 signal(keeper, SIGCONT).ok();
-                Err(kill_all(children::list().map(|all| self.among(all, keeper)), since))
+                Err(kill_all(self.recent_list().map(|all| self.among(all, keeper)), since))
             }
         }
     }

@@ -133,12 +133,13 @@ impl Keeper {
             return Ok(Report::Killing(Why::GrantEnding));
         }
         fuse.set(start.deadline.fuse_at)?;
+        os::limit_files(start.file_limit)?;
         let mut program = Program::new(self.launch(words, &start, &tripwire)?, start);
         self.run.send(Report::Started(program.id));
         // Each group takes two descriptors. The program has the usual limit by now.
         os::allow_many_files();
         let run = self.run.clone();
-        let _scout = Scout::start(self.family.clone(), move |error| {
+        let _scout = Scout::start(self.family.clone(), program.id, move |error| {
             let error = root_cause(&error);
             run.send(Report::Trouble(format!("cannot watch the program's groups: {error}")));
         })?;

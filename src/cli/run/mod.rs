@@ -11,7 +11,13 @@ mod shards;
 mod terminal;
 mod turn;
 
-use std::{cell::RefCell, ffi::OsString, io, process::ExitCode, rc::Rc};
+use std::{
+    cell::{Cell, RefCell},
+    ffi::OsString,
+    io,
+    process::ExitCode,
+    rc::Rc,
+};
 
 use clap::Args;
 use tokio::{
@@ -77,6 +83,9 @@ struct Runner {
     relayed: Option<broadcast::Receiver<Received>>,
     family: Rc<RefCell<Family>>,
     terminal: Option<Terminal>,
+    file_limit: Option<u64>,
+    /// Whether the program could ever be run.
+    has_started: Rc<Cell<bool>>,
 }
 
 pub(super) async fn run(options: Options) -> Result<ExitCode, Failure> {
@@ -86,10 +95,19 @@ pub(super) async fn run(options: Options) -> Result<ExitCode, Failure> {
         relayed: None,
         family: Rc::new(RefCell::new(ensure_power_to_kill()?)),
         terminal: Terminal::open(),
+        file_limit: os::file_limit(),
+        has_started: Rc::default(),
     };
     let log = start_logging(Logging { json: options.target.json, level: tracing::Level::INFO });
     let client = options.target.client()?;
     let exit = if let Some(count) = options.shards {
+        // Each copy takes a descriptor, and this node may come to hold every shard.
+        let (limit, needed) = (os::allow_many_files(), count as usize + 32);
+        if limit < needed {
+            return Err(Failure::Usage(format!(
+                "only {limit} files may be open; raise `ulimit -Hn` to {needed} or more"
+            )));
+        }
         runner.run_copies(&options.command, client.share_until_stopped(count)).await
     } else {
         let mut campaign = client.campaign_until_stopped();

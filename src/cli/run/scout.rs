@@ -11,7 +11,7 @@ use std::{
 use rustix::io::Errno;
 
 use super::family::Family;
-use crate::os::{signals, tripwire::Tripwire};
+use crate::os::{children, signals, tripwire::Tripwire};
 
 /// Programs start most of their groups early, so the pauses begin short, and double up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -29,9 +29,10 @@ fn lock(tripwires: &Tripwires) -> MutexGuard<'_, BTreeMap<i32, Tripwire>> {
 
 impl Scout {
     /// Looks from a thread of its own, so that it never holds up a deadline. `trouble` is told of
-    /// the first failure.
+    /// the first failure. The program's `own` group has a tripwire already.
     pub fn start(
         family: Family,
+        own: i32,
         trouble: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<Self> {
         let scout = Self(Arc::default());
@@ -40,7 +41,12 @@ impl Scout {
             let mut pause = Duration::from_millis(5);
             loop {
                 thread::sleep(pause);
-                let (started, groups) = (Instant::now(), family.groups());
+                let started = Instant::now();
+                // Each shard has a scout, so all processes are listed only if there may be other groups.
+                let groups = match children::descendants_groups() {
+                    Ok(groups) if groups.iter().all(|group| *group == own) => Ok(BTreeSet::new()),
+                    _ => family.groups(),
+                };
                 let Some(tripwires) = tripwires.upgrade() else { return };
                 if let Err(error) = groups.and_then(|groups| arm(&tripwires, groups))
                     && let Some(trouble) = trouble.take()

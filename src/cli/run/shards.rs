@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::{Failure, Runner, channel::Exit, turn::Turn};
 use crate::{
     client::{Campaigns, Guard},
-    os::signals::Received,
+    os::signals::{Received, SIGQUIT},
     text::root_cause,
 };
 
@@ -53,17 +53,25 @@ impl Runner {
         while ending.is_none() || !copies.is_empty() {
             tokio::select! {
                 biased;
-                Ok(received) = self.next_signal() => {
-                    if let Some(exit) = self.standing_by(received) {
+                Ok(mut received) = self.next_signal() => {
+                    // Many programs carry on after SIGQUIT: Java prints its threads.
+                    let is_for_copies = received.signal == SIGQUIT && self.stop_signal != SIGQUIT && !copies.is_empty();
+                    if let Some(exit) = self.standing_by(received).filter(|_| !is_for_copies) {
                         ending.get_or_insert(Ok(exit));
                         campaigns.leave();
+                        // The handover sends this one, and a second could cut a drain short.
+                        received.signal = self.stop_signal;
                     }
                     signals.send(received).ok();
                 }
                 Some(Ok((shard, ended, guard))) = copies.join_next() => {
                     let (ended, before): (Ending, _) = (ended, pauses.remove(&shard));
                     let Some((exit, ran)) = ended else { continue };
-                    if ending.is_some() {
+                    if !self.has_started.get() {
+                        // Or it would keep its shards from replicas that can work on them.
+                        ending.get_or_insert(Ok(exit));
+                        campaigns.leave();
+                    } else if ending.is_some() {
                         worst = worst.filter(|worst: &Exit| worst.status() != 0).or(Some(exit));
                     } else {
                         let pause = before.filter(|_| ran < LONGEST_PAUSE).map_or(FIRST_PAUSE, |last| last * 2);
@@ -75,8 +83,7 @@ impl Runner {
                 won = campaigns.won(), if ending.is_none() => match won {
                     Ok(guard) => {
                         let shard = guard.shard().map_or(0, |shard| shard.index);
-                        let (relayed, family) = (Some(signals.subscribe()), self.family.clone());
-                        let runner = Self { signals: self.signals.clone(), family, relayed, terminal: None, ..*self };
+                        let runner = self.for_copy(signals.subscribe());
                         let (command, pause) = (command.clone(), pauses.get(&shard).copied());
                         let copy = async move { (shard, runner.run_copy(&command, &guard, pause).await, guard) };
                         copies.spawn_local(copy.instrument(tracing::info_span!("copy", shard)));
@@ -91,6 +98,12 @@ impl Runner {
             }
         }
         ending.expect("the loop ends only with it").map(|exit| worst.unwrap_or(exit))
+    }
+
+    fn for_copy(&self, relayed: broadcast::Receiver<Received>) -> Self {
+        let (signals, family, has_started) =
+            (self.signals.clone(), self.family.clone(), self.has_started.clone());
+        Self { signals, family, has_started, relayed: Some(relayed), terminal: None, ..*self }
     }
 
     async fn run_copy(

@@ -69,6 +69,7 @@ impl<'a> Turn<'a> {
             epoch,
             shard: guard.shard().map(|shard| (shard.index, shard.count)),
             deadline: deadlines.next().await.ok_or(Why::GrantEnding)?,
+            file_limit: self.runner.file_limit,
             stop_signal: self.runner.stop_signal,
             drain_timeout: guard.drain_timeout(),
             in_foreground: self.runner.terminal.as_mut().is_some_and(|terminal| terminal.prepare()),
@@ -95,6 +96,7 @@ impl<'a> Turn<'a> {
         match report {
             Report::Started(id) => {
                 self.program = Some(id);
+                self.runner.has_started.set(true);
                 self.runner.family.borrow_mut().watch(id);
             }
             Report::Suspended(signal) => self.suspended(signal),

@@ -154,7 +154,11 @@ impl Campaigns {
                 }
                 Change::Withdraw(name) => {
                     self.shares.leave(&name, id);
-                    self.withdraw(now, id, &name);
+                    // A shard goes only with its group, or nobody would bid for it.
+                    let waiter = self.turns.get(&name).and_then(|turn| turn.waiter(id));
+                    if waiter.is_some_and(|waiter| waiter.shards == 0) {
+                        self.withdraw(now, id, &name);
+                    }
                 }
                 Change::Stopped(Hold { name, epoch }) => {
                     self.change(now, &name, None, |turn, streams| {

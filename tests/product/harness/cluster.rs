@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, process::Command, time::Duration
 use electd::{client::Client, proto::State};
 use rustix::process::Signal;
 use tempfile::TempDir;
+use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_client::HealthClient};
 
 use super::{
     Process, binary, electd, eventually, free_address, http, output, process::without_settings,
@@ -87,8 +88,19 @@ impl Node {
     pub async fn counts_again(&self) {
         self.leader_above(0).await;
         if is_named() {
-            self.ready().await;
+            self.serves().await;
         }
+    }
+
+    /// Readiness over gRPC, which also reaches into a network namespace.
+    pub async fn serves(&self) {
+        let mut health = HealthClient::new(self.client().channel());
+        let is_serving =
+            |answer: tonic::Response<HealthCheckResponse>| answer.get_ref().status == 1;
+        until("readiness", async || {
+            health.check(HealthCheckRequest::default()).await.is_ok_and(is_serving)
+        })
+        .await;
     }
 
     pub async fn linked_to(&self, id: i64, linked: bool) {

@@ -45,13 +45,7 @@ async fn every_epoch_outlasts_a_burst_a_rolling_restart_a_reset_and_the_loss_of_
     for id in 1..=3 {
         assert_eq!(cluster[id].terminate().await, 0);
         cluster[id].start();
-        let mut health =
-            tonic_health::pb::health_client::HealthClient::new(cluster[id].client().channel());
-        let request = tonic_health::pb::HealthCheckRequest::default();
-        until("readiness", async || {
-            health.check(request.clone()).await.is_ok_and(|answer| answer.get_ref().status == 1)
-        })
-        .await;
+        cluster[id].serves().await;
         assert_held(&guards);
     }
     for _ in 0..3 {

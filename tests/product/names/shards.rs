@@ -17,7 +17,9 @@ use tokio::sync::oneshot;
 use tonic::Code;
 
 use super::{shared, start};
-use crate::harness::{Cluster, Process, assert_contains, code, electd, eventually, soon, until};
+use crate::harness::{
+    Cluster, Process, assert_contains, binary, code, electd, eventually, soon, until,
+};
 
 /// What all members make of one view: each sheds its excess, and then takes what it is dealt.
 fn settle(members: &[NodeId], before: &[Option<NodeId>]) -> Vec<Option<NodeId>> {
@@ -184,6 +186,29 @@ async fn a_copy_that_exits_or_loses_its_keeper_is_started_again_and_the_others_g
     run.signal(Signal::TERM);
     assert_eq!(run.exit_code().await, -15);
     assert!(!is_alive(other[0][0]));
+}
+
+#[tokio::test]
+async fn run_takes_no_shards_that_it_cannot_start_and_hands_its_limit_on_files_on() {
+    let cluster = start(shared(&["orders"])).await;
+    assert_eq!(run(&cluster, 4, 4, &["no-such-program"]).exit_code().await, 127);
+    let script = r#"ulimit -Sn 22; exec "$0" run --shards 16 -- sh -c 'echo "limit $(ulimit -Sn)"; exec sleep 100'"#;
+    let mut command = std::process::Command::new("sh");
+    let run = Process::start(
+        command.args(["-c", script, &binary()]).env("ELECTD_ENDPOINT", &cluster[4].flags["grpc"]),
+    );
+    until("every copy", async || run.log().matches("limit 22\n").count() == 16).await;
+}
+
+#[tokio::test]
+async fn a_shard_that_is_withdrawn_by_its_own_name_stays_with_its_group() {
+    let cluster = start(shared(&["orders"])).await;
+    let mut campaigns = cluster[4].client().campaign_many();
+    campaigns.bid_shards("orders", 1).unwrap();
+    let guard = soon(campaigns.won()).await.unwrap();
+    campaigns.withdraw(guard.election());
+    drop(guard);
+    assert_eq!(soon(campaigns.won()).await.unwrap().shard(), Some(Shard { index: 0, count: 1 }));
 }
 
 /// The lines that examples/shard-worker.sh has written for each shard: epoch, name, what, time.

@@ -43,7 +43,11 @@ groups:
         annotations:
           summary: Epochs are ahead of a wall clock. Correct the clock, or set epoch_floor before deleting state files.
       - alert: ElectdShardUnowned
-        expr: max by (namespace, electd_election) (electd_shards_unowned) > 0
+        # Only members count shards, so the second part is for a group that has lost them all.
+        expr: >-
+          max by (namespace, electd_election) (electd_shards_unowned) > 0
+          or max by (namespace, electd_election) (electd_shards) == 0
+          and max by (namespace, electd_election) (max_over_time(electd_shards[6h])) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
