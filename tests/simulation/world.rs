@@ -268,9 +268,7 @@ impl World {
         };
         let (incarnation, wake) = (self.starts, self.now);
         self.checker.started(self.now, id, self.host(id).lease);
-        if self.host(id).file.is_some() {
-            self.checker.has_file(self.now, id);
-        }
+        self.note_file(id);
         self.host_mut(id).process = Some(Process {
             program,
             incarnation,
@@ -283,6 +281,14 @@ impl World {
         self.note(line);
         if self.is_named() {
             self.input(id, Input::Subscribe(Topic::Prefix("orders/".into())));
+        }
+    }
+
+    /// For P4, a voter needs a state file. In a named election, that must also cover its lease (N1).
+    fn note_file(&mut self, id: NodeId) {
+        let host = self.host(id);
+        if host.file.is_some_and(|file| !self.is_named() || file.lease >= host.lease) {
+            self.checker.has_file(self.now, id);
         }
     }
 
@@ -459,7 +465,7 @@ impl World {
                 if host.disk_fails {
                     return self.input(id, Input::StoreFailed);
                 }
-                self.checker.has_file(self.now, id);
+                self.note_file(id);
                 self.input(id, Input::Stored);
             }
             Event::ToSidecar { id, incarnation, input } if self.incarnation(id) == incarnation => {

@@ -18,7 +18,7 @@ fn profile(id: i64) -> Arc<Profile> {
 }
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
-    let election = if steps.len() % 2 == 0 { "" } else { "a" };
+    let election = if steps.len().is_multiple_of(2) { "" } else { "a" };
     let config = Config {
         ensemble: "".into(),
         election: election.into(),
