@@ -54,14 +54,16 @@ async fn a_flood_on_every_port_costs_neither_the_epoch_nor_a_voter_nor_memory() 
     let mut plateau = Vec::new();
     for _ in 0..3 {
         let (client, mut queries) = (Client::new(&public).unwrap(), JoinSet::new());
-        let mut stalled = Vec::new();
+        let mut opening = JoinSet::new();
         for _ in 0..1_000 {
             let request = WatchStateRequest {
                 keepalive: Duration::from_millis(50).try_into().ok(),
                 ..Default::default()
             };
-            stalled.push(Client::raw(&client).watch_state(request).await.unwrap());
+            let mut raw = client.raw();
+            opening.spawn(async move { raw.watch_state(request).await.unwrap() });
         }
+        let stalled = opening.join_all().await;
         let asker = Client::new(&public).unwrap();
         asker.state().await.unwrap();
         for _ in 0..32 {

@@ -181,6 +181,8 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
     let leading = if random.u8(..3) == 0 { Candidacy::Campaign } else { Candidacy::Always };
     let witnesses = random.choice([0, 0, 2, 10]).unwrap();
     let skew = if wild_clocks { 1 << 40 } else { shortest.as_millis() as i64 };
+    // Where epochs would fall, a service's guest that remembers a higher one waits for `epoch_floor`.
+    let may_limit = !world.checker.epochs_may_fall;
     for host in &mut world.hosts {
         let never = random.u8(..10) < if host.voter { witnesses } else { 1 };
         host.candidacy = if never { Candidacy::Never } else { leading };
@@ -195,7 +197,8 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
         host.uptime = Duration::from_micros(random.u64(..100_000_000));
         host.wall += random.i64(0..=skew);
         host.disk_delay = plan.disk_delay;
-        host.service = (named && !host.voter && random.bool()).then(|| "orders".into());
+        host.service =
+            (named && !host.voter && random.bool() && may_limit).then(|| "orders".into());
     }
     let has_shards = named && random.bool();
     world.random = random;
@@ -223,6 +226,13 @@ fn recover(world: &mut World, plan: &Plan) {
     }
     if whole {
         world.heal();
+    }
+    // A voter cannot take a service's word for another's epochs, however far apart their clocks are.
+    if plan.faults.contains(&Fault::StepWallClock)
+        && world.hosts.iter().any(|host| host.service.is_some())
+    {
+        let voters: Vec<_> = world.ids().filter(|id| world.host(*id).voter).collect();
+        voters.iter().for_each(|a| voters.iter().for_each(|b| world.join(*a, *b)));
     }
     world.note("the faults stop".to_owned());
     if world.electable().is_empty() {
