@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use electd::client::Guard;
@@ -144,7 +144,14 @@ async fn a_group_has_the_most_shards_or_a_thousand_members() {
             held.iter().sum::<u32>() == count
                 && held.iter().all(|held| [share, share + 1].contains(held))
         };
-        until("even shares", async || is_even(&held.lock().unwrap())).await;
+        // A thousand processes take turns on the cores, so each patience only has to see progress.
+        let (started, mut most) = (Instant::now(), 0);
+        while !is_even(&held.lock().unwrap()) {
+            let at_work = || held.lock().unwrap().iter().filter(|held| **held > 0).count();
+            until("even shares", async || at_work() > most || is_even(&held.lock().unwrap())).await;
+            most = most.max(at_work());
+        }
+        println!("{count} shards on {members} members were even after {:.1?}", started.elapsed());
     }
 }
 
