@@ -318,7 +318,11 @@ impl Bidder {
             Some(shared) => self.term.insert(shared),
             None => self.term.insert(watch::Sender::new(granted)),
         };
-        shared.send_modify(|term| term.extend(&granted));
+        // Guards find an extension when their timers end. Only `run` has to pass each one on.
+        shared.send_if_modified(|term| {
+            term.extend(&granted);
+            self.enforces_drain
+        });
         for Hold { election, epoch, shards } in answer.granted {
             let shard = election.rsplit_once('/').filter(|_| shards > 0);
             let shard = shard
