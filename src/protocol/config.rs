@@ -13,8 +13,8 @@ pub const LEASE_RANGE: RangeInclusive<Duration> =
 pub const NODE_NAMES: usize = 131_072;
 /// Names of one service on one voter. Its guests together may have three times as many bids and subscriptions.
 pub const SERVICE_NAMES: usize = 131_072;
-/// Shards in one group.
-pub const GROUP_SHARDS: u32 = 65_536;
+/// Shards in one group. Moving several times as many at once can hold heartbeats up for a lease.
+pub const GROUP_SHARDS: u32 = 16_384;
 /// Groups of shards that one node is in.
 pub const NODE_GROUPS: usize = 256;
 /// Names on one voter.

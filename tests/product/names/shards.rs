@@ -137,11 +137,11 @@ async fn a_count_of_0_or_past_the_limit_is_refused() {
     assert_contains(&soon(join(0)).await.unwrap_err().to_string(), &["at least one shard"]);
     assert_contains(
         &soon(join(GROUP_SHARDS + 1)).await.unwrap_err().to_string(),
-        &["from 1 to 65536 shards"],
+        &["from 1 to 16384 shards"],
     );
-    for count in ["0", "65537"] {
+    for count in ["0", "16385"] {
         let (code, text) = cluster[1].cli(&["run", "--shards", count, "true"]).await;
-        assert!(code == 2 && text.contains("1..=65536"), "{text}");
+        assert!(code == 2 && text.contains("1..=16384"), "{text}");
     }
 }
 
