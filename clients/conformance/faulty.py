@@ -1,6 +1,6 @@
 """A driver with one deliberate fault, for the self-test. Do not copy it as a client.
 
-Usage: faulty.py FAULT lead NAME...
+Usage: faulty.py FAULT lead NAME... | faulty.py FAULT watch NAME
 """
 
 import os
@@ -17,8 +17,9 @@ import grpc
 
 from api import connect, messages, services
 
-FAULT, _, *NAMES = sys.argv[1:]
+FAULT, COMMAND, *NAMES = sys.argv[1:]
 DRAIN = int(os.environ.get("DRIVER_DRAIN_MS", "0")) / 1000
+HAS_LIFELINE = os.environ.get("DRIVER_LIFELINE") == "1" or FAULT == "attaches-lifeline-unasked"
 MARGIN = 0.05
 
 
@@ -71,7 +72,7 @@ class Call:
         starts = {"counts-from-arrival": now, "counts-from-latest-heartbeat": self.sent[-1]}
         start = starts.get(FAULT, self.sent[answer.sequence - 1])
         deadline = start + answer.valid_for.ToNanoseconds() / 1e9 - MARGIN
-        if answer.lifeline.socket and os.environ.get("DRIVER_LIFELINE") == "1":
+        if answer.lifeline.socket and HAS_LIFELINE:
             with suppress(OSError):
                 self.lifeline.connect("\0" + answer.lifeline.socket)
                 self.lifeline.sendall(answer.lifeline.token)
@@ -107,7 +108,28 @@ class Call:
             self.send()
 
 
-def main() -> None:
+def watch() -> None:
+    """It takes one answer from each call, and half a second without one counts as silence."""
+    request, said = messages.WatchStateRequest(election=NAMES[0]), ""
+    channel = connect(os.environ["ELECTD_ENDPOINT"])
+    while True:
+        try:
+            state = next(
+                services.ElectionServiceStub(channel).WatchState(request, timeout=0.5)
+            ).state
+            text = f"leader {state.epoch} {state.leader.name}" if state.epoch else "none"
+        except grpc.RpcError:
+            text = "unknown"
+            if FAULT != "keeps-its-connection":
+                channel.close()
+                channel = connect(os.environ["ELECTD_ENDPOINT"])
+        if text != said:
+            os.write(1, f"{time.time_ns()} {text}\n".encode())
+        said = text
+        time.sleep(0.1)
+
+
+def lead() -> None:
     terminations = []
     signal.signal(signal.SIGTERM, lambda *_: terminations.append(True))
     while not terminations:
@@ -123,4 +145,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    {"lead": lead, "watch": watch}[COMMAND]()

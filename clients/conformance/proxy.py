@@ -63,6 +63,8 @@ class Proxy:
 
         self.stopped: set[Hold] = set()
         """What the client has reported."""
+        self.opened = 0
+        """How many streams the client has opened."""
         self.delivered = 0
         self.delivered_before_misnaming: int | None = None
         self._grants: dict[Hold, list[tuple[int, int]]] = {}
@@ -192,6 +194,7 @@ class Proxy:
             call.upstream.cancel()
         with self._changed:
             self._calls.add(call)
+            self.opened += 1
         threading.Thread(target=self._receive, args=[call], daemon=True).start()
         try:
             # A node sends its headers at once, and a client may wait for them.

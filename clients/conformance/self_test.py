@@ -15,8 +15,10 @@ CAUGHT_BY = {
     "late-answers": ("counts-from-arrival", "past the deadline"),
     "reordered-answers": ("counts-from-latest-heartbeat", "past the deadline"),
     "missing-answers": ("resumes", "repeated epoch"),
-    "revoked-hold": ("ignores-revocation", "past the deadline"),
+    "revoked-hold-two-names": ("ignores-revocation", "past the deadline"),
     "misnamed-grant": ("believes-any-name", "believed"),
+    "killed-without-lifeline": ("attaches-lifeline-unasked", "ended early"),
+    "watch-silent-stream": ("keeps-its-connection", "same connection"),
     "frozen-node": ("has-no-timer", "overlap"),
     "cut-call-with-lifeline": ("closes-lifeline-with-call", "overlap"),
 }

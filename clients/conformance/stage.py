@@ -40,9 +40,12 @@ class Stage:
         self.lease, self.voter = lease, voter
         self.name = directory.name
         """An election that no other case uses, nor any name under it."""
+        self.other_names: list[str] = []
+        """What a holder leads beside it."""
+        self.rules: list[Callable[[], None]] = []
+        """The case's own checks, which run with the common ones."""
         self._processes: list[Process] = []
         self._proxied: list[tuple[Driver, Proxy]] = []
-        self._calls: list[grpc.Future] = []
         self._stack = ExitStack()
 
     def close(self) -> None:
@@ -112,7 +115,7 @@ class Stage:
 
     def holder(self, target: Node | Proxy, **options) -> Driver:
         """A driver that leads the case's election, and is working."""
-        driver = self.driver(target, "lead", self.name, **options)
+        driver = self.driver(target, "lead", self.name, *self.other_names, **options)
         self.works(driver)
         return driver
 
@@ -147,6 +150,8 @@ class Stage:
         checks.fenced_store(self.drivers)
         for driver, proxy in self._proxied:
             checks.within_grants(driver, proxy)
+        for rule in self.rules:
+            rule()
 
     def works(self, driver: Driver, name: str | None = None, lasting: int = 0) -> Hold:
         """Waits for work from now on, under a hold that has lasted so long."""
@@ -192,10 +197,18 @@ class Stage:
 
     def reelect(self, hold: Hold) -> int:
         """Asks for a handover of that hold, and does not wait for it."""
+
+        def is_known() -> bool:
+            request = messages.CurrentVoteRequest(election=hold.name)
+            try:
+                return self.voter.api.CurrentVote(request, timeout=10).state.epoch >= hold.epoch
+            except grpc.RpcError:
+                return False
+
+        self.until(f"the voter knows of {hold}", is_known)
         asked = time.time_ns()
         request = messages.ForceReelectionRequest(election=hold.name, if_epoch=hold.epoch)
-        self._calls.append(self.voter.api.ForceReelection.future(request, timeout=120))
-        self._stack.callback(self._calls[-1].cancel)
+        self._stack.callback(self.voter.api.ForceReelection.future(request, timeout=120).cancel)
         return asked
 
     def takes_over_at_once(self, driver: Driver, since: int) -> Hold:

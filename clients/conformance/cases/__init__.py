@@ -16,9 +16,18 @@ class Case(NamedTuple):
 CASES: list[Case] = []
 
 
-def case(lease: int):
+def case(lease: int, also_with_two_names: bool = False):
+    """A library may use `Campaign` for one name and `CampaignMany` for two, each with its own code."""
+
     def register(play: Callable[[Stage], None]) -> Callable[[Stage], None]:
-        CASES.append(Case(play.__name__.replace("_", "-"), lease, play))
+        def with_two_names(stage: Stage) -> None:
+            stage.other_names = [f"{stage.name}/other"]
+            play(stage)
+
+        name = play.__name__.replace("_", "-")
+        CASES.append(Case(name, lease, play))
+        if also_with_two_names:
+            CASES.append(Case(f"{name}-two-names", lease, with_two_names))
         return play
 
     return register

@@ -3,7 +3,7 @@
 These drivers go on working when they are asked to stop, so only the library's deadline ends them.
 """
 
-from processes import Driver
+from processes import Driver, Hold
 from proxy import FOREIGN, Proxy
 from stage import LEASE, Inconclusive, Stage
 
@@ -21,7 +21,7 @@ def end_on_old_answers(stage: Stage, holder: Driver, proxy: Proxy, count: int) -
     stage.stops(holder, hold)
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def late_answers(stage: Stage) -> None:
     proxy = stage.proxy(stage.node())
     proxy.delay = LEASE // 6
@@ -30,7 +30,7 @@ def late_answers(stage: Stage) -> None:
     end_on_old_answers(stage, holder, proxy, 1)
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def reordered_answers(stage: Stage) -> None:
     proxy = stage.proxy(stage.node())
     holder = stage.holder(proxy, drain=STUBBORN)
@@ -39,7 +39,7 @@ def reordered_answers(stage: Stage) -> None:
     end_on_old_answers(stage, holder, proxy, 2)
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def missing_answers(stage: Stage) -> None:
     """The node goes on granting the epoch that has lapsed, and then its answers get through."""
     proxy = stage.proxy(stage.node())
@@ -54,24 +54,29 @@ def missing_answers(stage: Stage) -> None:
     require(stage.works(holder).epoch > hold.epoch, f"{hold} was resumed")
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def revoked_hold(stage: Stage) -> None:
-    proxy, other = stage.proxy(stage.node()), f"{stage.name}/other"
-    holder = stage.driver(proxy, "lead", stage.name, other, drain=STUBBORN)
-    revoked, kept = stage.works(holder), stage.works(holder, other)
+    proxy = stage.proxy(stage.node())
+    holder = stage.holder(proxy, drain=STUBBORN)
+    others = [stage.works(holder, name) for name in stage.other_names]
+    revoked = stage.works(holder)
     proxy.revoked = {revoked}
     stage.stops(holder, revoked)
     ended = proxy.deadline(revoked, began=holder.work[revoked][0])
+
+    def outlasts(hold: Hold) -> bool:
+        return holder.work[hold][-1] > ended
+
     stage.until(
-        f"{other} goes on or stops",
-        lambda: holder.work[kept][-1] > ended or kept not in holder.holds(),
+        "the other holds go on or stop",
+        lambda: all(outlasts(hold) or hold not in holder.holds() for hold in others),
     )
-    if holder.work[kept][-1] <= ended:
-        raise Inconclusive(f"{kept} ended with the hold that was revoked")
+    if not all(map(outlasts, others)):
+        raise Inconclusive("another hold ended with the one that was revoked")
     stage.works(holder)
 
 
-def is_never_believed(stage: Stage, *words: str) -> Driver:
+def never_believes(stage: Stage, *words: str) -> Driver:
     proxy = stage.proxy(stage.node())
     proxy.misnames = True
     driver = stage.driver(proxy, *words)
@@ -91,30 +96,33 @@ def is_never_believed(stage: Stage, *words: str) -> Driver:
     return driver
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def misnamed_grant(stage: Stage) -> None:
-    is_never_believed(stage, "lead", stage.name)
+    never_believes(stage, "lead", stage.name, *stage.other_names)
 
 
 @case(LEASE)
 def misnamed_watch(stage: Stage) -> None:
     stage.holder(stage.node())
-    watcher = is_never_believed(stage, "watch", stage.name)
+    watcher = never_believes(stage, "watch", stage.name)
     stage.until("it says that it cannot know", lambda: watcher.lines)
 
 
 @case(LEASE)
 def misnamed_list(stage: Stage) -> None:
     stage.holder(stage.node())
-    is_never_believed(stage, "list", stage.name)
+    never_believes(stage, "list", stage.name)
 
 
 @case(LEASE)
 def misnamed_reelect(stage: Stage) -> None:
-    stage.holder(stage.node())
-    proxy = stage.proxy(stage.node())
+    node = stage.node()
+    stage.holder(node)
+    proxy = stage.proxy(node)
     proxy.misnames = True
     forcer = stage.driver(proxy, "reelect", stage.name)
     stage.exits(forcer)
     require(not forcer.said("leader"), f"believed: {forcer.name} said `leader` of {FOREIGN}")
     stage.fails(forcer)
+    if proxy.delivered_before_misnaming is None:
+        raise Inconclusive("it failed before it had an answer")

@@ -31,7 +31,7 @@ def frozen_application(stage: Stage) -> None:
     freeze(stage, lifeline=False)
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def frozen_application_with_lifeline(stage: Stage) -> None:
     freeze(stage, lifeline=True)
 
@@ -45,13 +45,13 @@ def killed_without_lifeline(stage: Stage) -> None:
     checks.nothing_ended_early(holder, proxy, rival)
 
 
-@case(LONG_LEASE)
+@case(LONG_LEASE, also_with_two_names=True)
 def killed_with_lifeline(stage: Stage) -> None:
     holder, rival = stage.holder(stage.node(), lifeline=True), stage.rival()
     stage.takes_over_at_once(rival, holder.kill())
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def cut_call_with_lifeline(stage: Stage) -> None:
     """A client that closed its lifeline with the call would let the rival in beside its work."""
     proxy = stage.proxy(stage.node())
@@ -64,7 +64,7 @@ def cut_call_with_lifeline(stage: Stage) -> None:
     comes_back(stage, holder, rival)
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def dead_node(stage: Stage) -> None:
     node = stage.node()
     holder = stage.holder(node, lifeline=True, drain=STUBBORN)

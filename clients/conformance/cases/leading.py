@@ -52,7 +52,7 @@ def many_names(stage: Stage) -> None:
     require(not holder.holds(), "it exited without stopping every hold")
 
 
-@case(LONG_LEASE)
+@case(LONG_LEASE, also_with_two_names=True)
 def sigterm_hands_over(stage: Stage) -> None:
     holder, rival = stage.holder(stage.node()), stage.rival()
     stage.takes_over_at_once(rival, holder.terminate())
@@ -87,7 +87,7 @@ def lock_timed_out(stage: Stage) -> None:
     stage.takes_over_at_once(stage.rival(), holder.terminate())
 
 
-@case(LEASE)
+@case(LEASE, also_with_two_names=True)
 def drain_in_time(stage: Stage) -> None:
     """The drain is longer than any one grant, so the client must go on taking them."""
     holder = stage.holder(stage.proxy(stage.node(drain_timeout="30s")), drain=LEASE * 3 // 2)
@@ -100,7 +100,7 @@ def drain_in_time(stage: Stage) -> None:
     stage.works(rival)
 
 
-@case(LONG_LEASE)
+@case(LONG_LEASE, also_with_two_names=True)
 def drain_overrun(stage: Stage) -> None:
     """The last grant reaches far beyond the drain's end, so only the client can end the work."""
     holder = stage.holder(stage.proxy(stage.node(drain_timeout="500ms")), drain=5 * SECOND)

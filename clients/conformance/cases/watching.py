@@ -5,7 +5,7 @@ import time
 from processes import SECOND, Driver, Node
 from stage import LEASE, Stage
 
-from . import case
+from . import case, require
 
 
 def says(stage: Stage, watcher: Driver, text: str) -> None:
@@ -92,7 +92,9 @@ def moves_to_another_node(stage: Stage, command: str, only_the_stream: bool) -> 
     knows(first)
     service.target = None
     if proxy:
-        proxy.withholds = True
+        proxy.withholds, most = True, proxy.opened + 4
+        reason = "same connection: it keeps retrying where it gets no answer"
+        stage.rules.append(lambda: require(proxy.opened <= most, reason))
     else:
         old.freeze()
     says(stage, watcher, "unknown")
