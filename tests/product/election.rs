@@ -261,5 +261,5 @@ async fn another_election_another_list_and_a_second_process_are_refused_with_a_r
     for id in [3, 5, 6] {
         assert_eq!(cluster[id].get("/readyz").await.0, 503, "a refused node is never ready");
     }
-    assert_eq!(cluster[1].process().log().matches("id 4 is in use").count(), 1);
+    cluster[1].process().logs_once("id 4 is in use").await;
 }

@@ -132,6 +132,10 @@ async fn a_full_disk_delays_only_a_voters_first_state_file() {
     for id in 1..=3 {
         cluster[id].set("data-dir", disk.join(id.to_string()).display()).start();
     }
+    // The reason may be about another voter, whose start-up wait ended first.
+    for node in &cluster.nodes {
+        node.process().logs("cannot write the state file").await;
+    }
     let state = cluster[3]
         .state_where("the reason", |state| state.reason.contains("cannot write its state file"))
         .await;
@@ -146,7 +150,7 @@ async fn a_full_disk_delays_only_a_voters_first_state_file() {
     fill();
     cluster.assert_stays(leader, 2).await;
     assert!(cluster[1].client().reelect(None, None).await.unwrap().epoch > leader.1);
-    assert_eq!(cluster[3].process().log().matches("cannot write the state file").count(), 1);
+    cluster[3].process().logs_once("cannot write the state file").await;
     referee.finish();
 }
 

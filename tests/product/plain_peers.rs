@@ -318,5 +318,5 @@ async fn a_mesh_proxy_that_accepts_and_closes_is_no_link_and_is_not_hammered() {
         assert_eq!(cluster[2].metric("electd_linked_voters").await, 1.0);
     }
     assert!(started.elapsed() > Duration::from_secs(1));
-    assert_eq!(cluster[2].process().log().matches("not linked").count(), 1);
+    cluster[2].process().logs_once("not linked").await;
 }

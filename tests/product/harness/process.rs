@@ -72,6 +72,12 @@ impl Process {
         until(&format!("the log line {text:?}"), async || self.log().contains(text)).await;
     }
 
+    /// A line may reach the log after what it tells of has shown elsewhere, so this waits for it too.
+    pub async fn logs_once(&self, text: &str) {
+        self.logs(text).await;
+        assert_eq!(self.log().matches(text).count(), 1, "{text}");
+    }
+
     /// Minus the signal, if one ended it.
     pub async fn exit_code(&mut self) -> i32 {
         let status =

@@ -174,7 +174,9 @@ async fn a_copy_that_exits_or_loses_its_keeper_is_started_again_and_the_others_g
     };
     until("four starts", async || lines(&run, "copy 0/3").len() >= 4).await;
     assert!(lines(&run, "copy 0/3").is_sorted_by(|earlier, later| earlier[0] < later[0]));
-    assert_contains(&run.log(), &["pause=100ms", "pause=200ms", "pause=400ms"]);
+    for pause in ["pause=100ms", "pause=200ms", "pause=400ms"] {
+        run.logs(pause).await;
+    }
 
     let is_alive = |id: i64| fs::exists(format!("/proc/{id}")).unwrap();
     let (keeper, child) = (lines(&run, "copy 1/3")[0][1], lines(&run, "child 1")[0][0]);
