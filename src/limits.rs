@@ -24,6 +24,8 @@ pub const GRPC_CONNECTIONS: usize = 16_384;
 pub const CALLS: usize = 20_000;
 /// `Campaign` and `CampaignMany` calls. They are counted apart, so that no reader can keep one out.
 pub const CAMPAIGNS: usize = 1_024;
+/// Connections to the lifeline socket. One may outlive its campaign.
+pub const LIFELINES: usize = 2 * CAMPAIGNS;
 /// Connections to one gRPC listener whose clients have stopped reading.
 pub const STALLED_CONNECTIONS: usize = 256;
 /// The resident memory from which `grpc_public` takes no new call.
@@ -61,6 +63,7 @@ pub struct Budget {
     pub guests: usize,
     pub http: usize,
     pub grpc: usize,
+    pub lifelines: usize,
     pub grpc_public: usize,
 }
 
@@ -82,9 +85,18 @@ impl Budget {
         };
         let http = take(HTTP_CONNECTIONS);
         let peer = take(GUESTS + PEER_HANDSHAKES + PEER_RESERVE);
-        let (grpc, grpc_public) = (take(GRPC_CONNECTIONS), take(GRPC_CONNECTIONS));
+        let (local, grpc_public) = (take(GRPC_CONNECTIONS + LIFELINES), take(GRPC_CONNECTIONS));
+        let lifelines = LIFELINES.min(local / 4);
         let peer_handshakes = PEER_HANDSHAKES.min((peer - PEER_RESERVE) / 2);
         let guests = peer - PEER_RESERVE - peer_handshakes;
-        Ok(Self { peer, peer_handshakes, guests, http, grpc, grpc_public })
+        Ok(Self {
+            peer,
+            peer_handshakes,
+            guests,
+            http,
+            grpc: local - lifelines,
+            lifelines,
+            grpc_public,
+        })
     }
 }

@@ -1,9 +1,11 @@
 //! `CampaignMany`, and `Campaign` as its case of one name.
 
+use std::sync::Arc;
+
 use tokio_stream::StreamExt;
 use tonic::{Code, Status, Streaming};
 
-use super::{election::Answers, messages::duration, scope::Scope};
+use super::{Lifelines, election::Answers, messages::duration, scope::Scope};
 use crate::{
     node::Handle,
     proto::{self, CampaignManyRequest, CampaignManyResponse, CampaignRequest, CampaignResponse},
@@ -18,7 +20,7 @@ fn code(error: CampaignError) -> Code {
     match error {
         CampaignError::NotEnabled | CampaignError::NotOwn => Code::FailedPrecondition,
         CampaignError::Taken => Code::AlreadyExists,
-        CampaignError::Replaced => Code::Aborted,
+        CampaignError::Replaced | CampaignError::LifelineClosed => Code::Aborted,
         CampaignError::Sequence
         | CampaignError::BadName
         | CampaignError::BadProgress
@@ -30,7 +32,11 @@ fn code(error: CampaignError) -> Code {
     }
 }
 
-pub fn one(node: Handle, mut requests: Streaming<CampaignRequest>) -> Answers<CampaignResponse> {
+pub fn one(
+    node: Handle,
+    lifelines: Option<Arc<Lifelines>>,
+    mut requests: Streaming<CampaignRequest>,
+) -> Answers<CampaignResponse> {
     Box::pin(async_stream::try_stream! {
         let Some(first) = requests.message().await? else { return };
         let name = Scope::All.resolve(&node.config, &first.election)?;
@@ -40,8 +46,9 @@ pub fn one(node: Handle, mut requests: Streaming<CampaignRequest>) -> Answers<Ca
             let stopped = (epoch != 0).then(|| Change::Stopped(Hold { name: name.clone(), epoch }));
             (Heartbeat { sequence, enforces_drain }, bid.take().into_iter().chain(stopped).collect())
         });
-        let mut hold = OneHold::default();
-        for await answer in node.campaign(requests) {
+        let (stream, answers) = node.campaign(requests);
+        let (mut hold, mut lifeline) = (OneHold::default(), lifelines.map(|all| all.offer(stream)));
+        for await answer in answers {
             let answer = answer.and_then(|answer| hold.update(&answer).map(|()| answer));
             let answer = answer.map_err(|error| Status::new(code(error), format!("{election}: {error}")))?;
             yield CampaignResponse {
@@ -52,6 +59,7 @@ pub fn one(node: Handle, mut requests: Streaming<CampaignRequest>) -> Answers<Ca
                 heartbeat_interval: duration(answer.heartbeat_interval),
                 drain_timeout: duration(answer.drain_timeout),
                 election: election.clone(),
+                lifeline: lifeline.take(),
             };
         }
     })
@@ -59,11 +67,13 @@ pub fn one(node: Handle, mut requests: Streaming<CampaignRequest>) -> Answers<Ca
 
 pub fn many(
     node: &Handle,
+    lifelines: Option<&Lifelines>,
     requests: Streaming<CampaignManyRequest>,
 ) -> Answers<CampaignManyResponse> {
     let own = node.config.election.clone();
     let requests = requests.map_while(move |request| Some(changes(&own, request.ok()?)));
-    let answers = node.campaign(requests);
+    let (stream, answers) = node.campaign(requests);
+    let mut lifeline = lifelines.map(|all| all.offer(stream));
     Box::pin(async_stream::try_stream! {
         let mut last = (0, None);
         for await answer in answers {
@@ -71,11 +81,11 @@ pub fn many(
             // What does not fit goes ahead, with the old deadline, so that it extends nothing revoked.
             while answer.revoked.len().max(answer.stop_requested.len()).max(answer.refused.len()) > ENTRIES {
                 let part = lists(&mut answer);
-                yield CampaignManyResponse { sequence: last.0, valid_for: last.1, ..part };
+                yield CampaignManyResponse { sequence: last.0, valid_for: last.1, lifeline: lifeline.take(), ..part };
             }
             last = (answer.sequence, duration(answer.valid_for));
             let granted = take(&mut answer.granted, usize::MAX).map(|(granted, shards)| proto::Hold { shards, ..hold(granted) }).collect();
-            yield CampaignManyResponse { sequence: last.0, valid_for: last.1, granted, ..lists(&mut answer) };
+            yield CampaignManyResponse { sequence: last.0, valid_for: last.1, granted, lifeline: lifeline.take(), ..lists(&mut answer) };
         }
     })
 }

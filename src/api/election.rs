@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_stream::Stream;
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::{access::Caller, campaign, members::Members, messages};
+use super::{Lifelines, Scope, access::Caller, campaign, members::Members, messages};
 use crate::{
     limits,
     node::{Handle, ReadError, ReelectError},
@@ -23,7 +23,7 @@ use crate::{
         election_service_server::ElectionService,
     },
     protocol::{Decline, NODE_NAMES, Name, Successor},
-    text::{check_name, printable},
+    text::printable,
 };
 
 pub type Answers<T> = Pin<Box<dyn Stream<Item = Result<T, Status>> + Send>>;
@@ -50,15 +50,17 @@ fn caller<T>(request: &Request<T>) -> &Caller {
 
 pub struct Service {
     node: Handle,
+    lifelines: Option<Arc<Lifelines>>,
     members: Members,
     watcher_slots: Arc<Semaphore>,
     watchers: Gauge,
 }
 
 impl Service {
-    pub fn new(node: Handle, watchers: Gauge) -> Self {
+    pub fn new(node: Handle, lifelines: Option<Arc<Lifelines>>, watchers: Gauge) -> Self {
         Self {
             node,
+            lifelines,
             members: Members::default(),
             watcher_slots: Arc::new(Semaphore::new(limits::WATCHERS)),
             watchers,
@@ -161,18 +163,15 @@ impl ElectionService for Service {
     ) -> Reply<Self::WatchElectionsStream> {
         let (WatchElectionsRequest { prefix, keepalive: asked }, scope) =
             (request.get_ref(), caller(&request).reads.clone());
-        if let (Err(problem), false) = (check_name(prefix), prefix.is_empty()) {
-            return Err(Status::invalid_argument(format!("the prefix {problem}")));
-        }
+        let prefix = Scope::prefix(prefix).map_err(Status::invalid_argument)?;
         let (keepalive, slot) = (keepalive(*asked)?, self.watcher_slot()?);
-        let (config, mut subscription) =
-            (self.node.config.clone(), self.node.follow(prefix.as_str().into())?);
+        let (config, mut subscription) = (self.node.config.clone(), self.node.follow(prefix)?);
         Ok(Response::new(Box::pin(async_stream::try_stream! {
             let _slot = slot;
             let (mut last, mut answered) = (None, Instant::now());
             loop {
                 let mut page = subscription.page().await?;
-                page.leaders.retain(|(name, _)| scope.covers(name) && config.may_use(name));
+                page.leaders.retain(|(name, _)| scope.shows(&config, name));
                 let (has_more, is_due) = (page.has_more, keepalive.is_some_and(|interval| answered.elapsed() >= interval));
                 let is_news = page.reset || !page.leaders.is_empty() || !has_more && last != Some(page.is_complete);
                 if is_news || is_due {
@@ -254,14 +253,22 @@ impl ElectionService for Service {
         &self,
         request: Request<Streaming<CampaignRequest>>,
     ) -> Reply<Self::CampaignStream> {
-        Ok(Response::new(campaign::one(self.node.clone(), request.into_inner())))
+        Ok(Response::new(campaign::one(
+            self.node.clone(),
+            self.lifelines.clone(),
+            request.into_inner(),
+        )))
     }
 
     async fn campaign_many(
         &self,
         request: Request<Streaming<CampaignManyRequest>>,
     ) -> Reply<Self::CampaignManyStream> {
-        Ok(Response::new(campaign::many(&self.node, request.into_inner())))
+        Ok(Response::new(campaign::many(
+            &self.node,
+            self.lifelines.as_deref(),
+            request.into_inner(),
+        )))
     }
 
     async fn report_progress(

@@ -14,7 +14,7 @@ use tonic::service::Routes;
 use tower::ServiceBuilder;
 
 use super::{
-    Metrics, Scope,
+    Lifelines, Metrics, Scope,
     access::{AccessLayer, CAMPAIGN_MANY, Caller, Privilege},
     connection::{Activity, Allowance, Paced},
     election, health, members,
@@ -34,7 +34,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// Who can reach a listener.
 #[derive(Clone, Debug)]
 pub enum Exposure {
-    Local,
+    Local(Option<Arc<Lifelines>>),
     /// With what a caller without a certificate may see.
     Public(Option<Tls>, Scope),
 }
@@ -47,15 +47,18 @@ struct Server {
     stop: CancellationToken,
 }
 
-fn routes(node: Handle, metrics: &Metrics) -> Routes {
+fn routes(node: Handle, lifelines: Option<Arc<Lifelines>>, metrics: &Metrics) -> Routes {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let valid = "the descriptors are compiled in";
-    let election =
-        ElectionServiceServer::new(election::Service::new(node.clone(), metrics.watchers.clone()));
+    let election = ElectionServiceServer::new(election::Service::new(
+        node.clone(),
+        lifelines,
+        metrics.watchers.clone(),
+    ));
     let many = election.clone().max_decoding_message_size(limits::MANY_REQUEST);
     let health = tonic_health::pb::health_server::HealthServer::new(health::Service(node));
     let routes = Routes::new(election.max_decoding_message_size(limits::REQUEST))
@@ -77,14 +80,12 @@ pub async fn serve(
     metrics: Arc<Metrics>,
     stop: CancellationToken,
 ) {
-    let allowance = Arc::new(Allowance::new(
-        node.clone(),
-        match exposure {
-            Exposure::Local => limits::LOCAL_MEMORY,
-            Exposure::Public(..) => limits::PUBLIC_MEMORY,
-        },
-    ));
-    let routes = routes(node.relayed(), &metrics);
+    let (memory, lifelines) = match &exposure {
+        Exposure::Local(lifelines) => (limits::LOCAL_MEMORY, lifelines.clone()),
+        Exposure::Public(..) => (limits::PUBLIC_MEMORY, None),
+    };
+    let allowance = Arc::new(Allowance::new(node.clone(), memory));
+    let routes = routes(node.relayed(), lifelines, &metrics);
     let server = Arc::new(Server { routes, exposure, allowance, metrics, stop });
     let connections = TaskTracker::new();
     while let Some(accepted) = server.stop.run_until_cancelled(listener.accept()).await {
@@ -101,7 +102,7 @@ async fn connection(server: &Server, Accepted { stream, from, ticket }: Accepted
     let activity = Arc::new(Activity::new(ticket, server.allowance.clone()));
     let stream = Box::new(Paced::new(stream, activity.clone()));
     let (stream, privilege, reads, controls) = match &server.exposure {
-        Exposure::Local => (stream as _, Privilege::Local, Scope::All, Scope::All),
+        Exposure::Local(_) => (stream as _, Privilege::Local, Scope::All, Scope::All),
         Exposure::Public(None, open) => {
             (stream as _, Privilege::Reader, open.clone(), open.clone())
         }

@@ -38,7 +38,6 @@ use crate::{
     node::{Handle, ReadError},
     proto,
     protocol::{Name, View},
-    text::check_name,
 };
 
 /// An actor that takes no step in this time is stuck.
@@ -147,11 +146,9 @@ async fn elections(
     Extension(scope): Extension<Scope>,
     Query(Parameters { prefix, .. }): Query<Parameters>,
 ) -> Result<Response, (StatusCode, String)> {
-    if let (Err(problem), false) = (check_name(&prefix), prefix.is_empty()) {
-        return Err((StatusCode::BAD_REQUEST, format!("the prefix {problem}\n")));
-    }
+    let prefix = Scope::prefix(&prefix).map_err(|error| (StatusCode::BAD_REQUEST, error + "\n"))?;
     let unavailable = |error: ReadError| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"));
-    let mut subscription = node.follow(prefix.into()).map_err(unavailable)?;
+    let mut subscription = node.follow(prefix).map_err(unavailable)?;
     let mut page = subscription.page().await.map_err(unavailable)?;
     if !page.is_complete && !page.has_more {
         return Err((
@@ -163,7 +160,7 @@ async fn elections(
         let (mut part, mut separator) = ("{\"leaderships\":[".to_owned(), "");
         loop {
             let is_listing = page.is_listing;
-            page.leaders.retain(|(name, _)| scope.covers(name) && node.config.may_use(name));
+            page.leaders.retain(|(name, _)| scope.shows(&node.config, name));
             for leadership in messages::elections(page).leaderships {
                 part += &format!("{}{}", std::mem::replace(&mut separator, ","), json!(leadership));
             }

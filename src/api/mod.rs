@@ -7,6 +7,7 @@ mod election;
 mod grpc;
 mod health;
 mod http;
+mod lifeline;
 mod members;
 mod memory;
 mod messages;
@@ -15,5 +16,6 @@ mod scope;
 
 pub use grpc::{Exposure, serve as serve_grpc};
 pub use http::serve as serve_http;
+pub use lifeline::Lifelines;
 pub use metrics::Metrics;
 pub use scope::Scope;

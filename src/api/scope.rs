@@ -33,6 +33,19 @@ impl Scope {
         }
     }
 
+    /// Whether a list for this caller may have that election.
+    pub fn shows(&self, config: &Config, name: &str) -> bool {
+        self.covers(name) && config.may_use(name)
+    }
+
+    /// Any prefix may be asked for, since the list leaves out what the caller may not see.
+    pub fn prefix(asked: &str) -> Result<Name, String> {
+        match check_name(asked) {
+            Err(problem) if !asked.is_empty() => Err(format!("the prefix {problem}")),
+            _ => Ok(asked.into()),
+        }
+    }
+
     /// The election that a request means, if both the caller and this node may use it.
     pub fn resolve(&self, config: &Config, asked: &str) -> Result<Name, Status> {
         let name = if asked.is_empty() { config.election.clone() } else { asked.into() };

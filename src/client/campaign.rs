@@ -13,6 +13,7 @@ use super::{
     Client, Error, Guard, PATIENCE, StopCause,
     guard::{Term, Terms},
     heartbeats::{Heartbeats, RETRY},
+    lifeline::Lifeline,
 };
 use crate::{
     clock,
@@ -63,8 +64,7 @@ impl Client {
 
     fn start_campaign(&self, enforces_drain: bool) -> Campaign {
         let (sender, waiters) = mpsc::unbounded_channel();
-        // Answers that other calls leave unread would use up a shared connection's window.
-        let client = self.on_new_connection();
+        let client = self.clone();
         let campaigner =
             Campaigner { client, enforces_drain, waiter: None, held: None, offered: 0, spent: 0 };
         Campaign { waiters: sender, task: tokio::spawn(campaigner.run(waiters)) }
@@ -111,6 +111,7 @@ struct Call {
     /// What every request says.
     request: CampaignRequest,
     heartbeats: Heartbeats,
+    lifeline: Lifeline,
 }
 
 impl Call {
@@ -178,8 +179,10 @@ impl Campaigner {
             election: self.client.election.to_string(),
             ..Default::default()
         };
-        let mut call = Call { requests, request, heartbeats: Heartbeats::default() };
-        let client = self.client.clone();
+        let mut call =
+            Call { requests, request, heartbeats: Heartbeats::default(), lifeline: None };
+        // Answers that other calls leave unread would use up a shared connection's window.
+        let client = self.client.on_new_connection();
         let mut raw = client.raw();
         let opened = client.within(PATIENCE, raw.campaign(UnboundedReceiverStream::new(outgoing)));
         let mut answers: Streaming<CampaignResponse> = opened.await?.into_inner();
@@ -196,9 +199,10 @@ impl Campaigner {
                 () = clock::sleep_until(call.heartbeats.next_due()), if holding || awaited => call.send(self.spent),
                 answer = answers.message() => {
                     let answer = answer.map_err(|status| client.error(status))?;
-                    let answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
+                    let mut answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
                     client.check_repeated(&answer.election)?;
                     *warned = false;
+                    client.attach(answer.lifeline.take(), &mut call.lifeline).await;
                     self.answered(answer, &mut call);
                 }
             }
@@ -207,7 +211,7 @@ impl Campaigner {
             call.send(self.offered);
         }
         // The node has read all that was sent once it ends the call in turn.
-        drop(call);
+        drop(call.requests);
         while let Ok(Some(_)) = answers.message().await {}
         Ok(())
     }
@@ -246,6 +250,7 @@ impl Campaigner {
                     shard: None,
                     terms: Terms { own: term, shared: None },
                     orders: None,
+                    lifeline: call.lifeline.clone(),
                 });
                 if self.waiter.take().is_some_and(|waiter| waiter.send(guard).is_ok()) {
                     self.held = Some((answer.epoch, sender));

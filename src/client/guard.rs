@@ -5,7 +5,7 @@ use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 use tokio::sync::{mpsc, watch};
 use tokio_stream::Stream;
 
-use super::many::Order;
+use super::{lifeline::Lifeline, many::Order};
 use crate::clock;
 
 /// Why the work should wind up.
@@ -111,6 +111,7 @@ pub struct Guard {
     pub(super) terms: Terms,
     /// Where a campaign with many guards hears of this one's end.
     pub(super) orders: Option<mpsc::UnboundedSender<Order>>,
+    pub(crate) lifeline: Lifeline,
 }
 
 impl Drop for Guard {

@@ -13,9 +13,10 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{
-    Client, Error, Guard, PATIENCE, StopCause,
+    Client, Error, Guard, PATIENCE, StopCause, checked_name,
     guard::{Shard, Term, Terms},
     heartbeats::{Heartbeats, RETRY},
+    lifeline::Lifeline,
 };
 use crate::{
     clock,
@@ -28,6 +29,10 @@ const CHANGES: usize = 512;
 const WINDOW: usize = 4;
 
 type Name = Arc<str>;
+
+fn shard_index(election: &str) -> Option<u32> {
+    election.rsplit_once('/')?.1.parse().ok()
+}
 
 #[derive(Debug)]
 pub(super) enum Order {
@@ -82,7 +87,7 @@ impl Client {
         let ((orders, given), (told, outcomes)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let bidder = Bidder {
-            client: self.on_new_connection(),
+            client: self.clone(),
             orders: orders.clone(),
             outcomes: told,
             bids: HashMap::new(),
@@ -104,20 +109,17 @@ impl Campaigns {
 
     /// The same, with how up to date the application is. Repeating it sets the progress.
     pub fn bid_with_progress(&self, election: &str, zxid: i64) -> Result<(), Error> {
-        text::check_name(election)
-            .map_err(|problem| Error::Setup(format!("the election's name {problem}")))?;
-        self.orders.send(Order::Bid(election.into(), Some((zxid, 0)))).ok();
+        self.orders.send(Order::Bid(checked_name("election", election)?, Some((zxid, 0)))).ok();
         Ok(())
     }
 
     /// Bids for a fair share of the elections `group/0` to `group/(count - 1)`.
     pub fn bid_shards(&self, group: &str, count: u32) -> Result<(), Error> {
-        text::check_name(group)
-            .map_err(|problem| Error::Setup(format!("the group's name {problem}")))?;
+        let group = checked_name("group", group)?;
         if count == 0 {
             return Err(Error::Setup("a group needs at least one shard".to_owned()));
         }
-        self.orders.send(Order::Bid(group.into(), Some((0, count)))).ok();
+        self.orders.send(Order::Bid(group, Some((0, count)))).ok();
         Ok(())
     }
 
@@ -145,8 +147,8 @@ impl Campaigns {
         tokio::time::timeout(PATIENCE, &mut self.task).await.ok();
     }
 
-    /// Withdraws every bid, and so asks every guard to stop.
-    pub(crate) fn leave(&mut self) {
+    /// Withdraws every bid, and so asks every guard to stop. They are extended while they drain.
+    pub fn leave(&mut self) {
         self.outcomes.close();
         while self.outcomes.try_recv().is_ok() {}
         self.orders.send(Order::Close).ok();
@@ -243,11 +245,12 @@ impl Bidder {
         orders: &mut mpsc::UnboundedReceiver<Order>,
         warned: &mut bool,
     ) -> Result<(), Error> {
-        let ((requests, outgoing), client) = (mpsc::unbounded_channel(), self.client.clone());
+        let ((requests, outgoing), client) =
+            (mpsc::unbounded_channel(), self.client.on_new_connection());
         let (mut raw, mut heartbeats) = (client.raw(), Heartbeats::default());
         let opened =
             client.within(PATIENCE, raw.campaign_many(UnboundedReceiverStream::new(outgoing)));
-        let (mut answers, mut given) = (opened.await?.into_inner(), Vec::new());
+        let (mut answers, mut given, mut lifeline) = (opened.await?.into_inner(), Vec::new(), None);
         // A grant may cross the last withdrawal, so that is answered before the call ends.
         while !(self.is_closing
             && self.holds.is_empty()
@@ -265,9 +268,10 @@ impl Bidder {
                 biased;
                 answer = answers.message() => {
                     let answer = answer.map_err(|status| client.error(status))?;
-                    let answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
+                    let mut answer = answer.ok_or_else(|| client.unreachable("the node is shutting down".to_owned()))?;
                     *warned = false;
-                    self.answered(answer, &mut heartbeats);
+                    client.attach(answer.lifeline.take(), &mut lifeline).await;
+                    self.answered(answer, &mut heartbeats, &lifeline);
                 }
                 _ = orders.recv_many(&mut given, usize::MAX) => given.drain(..).for_each(|order| self.take(order)),
                 () = clock::sleep_until(heartbeats.next_due()) => {}
@@ -292,7 +296,12 @@ impl Bidder {
         self.unsent.extend(self.holds.drain().map(|(name, (epoch, _))| (name, Some(epoch))));
     }
 
-    fn answered(&mut self, answer: CampaignManyResponse, heartbeats: &mut Heartbeats) {
+    fn answered(
+        &mut self,
+        answer: CampaignManyResponse,
+        heartbeats: &mut Heartbeats,
+        lifeline: &Lifeline,
+    ) {
         let granted = heartbeats.answered(
             answer.sequence,
             answer.valid_for,
@@ -324,15 +333,21 @@ impl Bidder {
             self.enforces_drain
         });
         for Hold { election, epoch, shards } in answer.granted {
-            let shard = election.rsplit_once('/').filter(|_| shards > 0);
-            let shard = shard
-                .and_then(|(_, index)| Some(Shard { index: index.parse().ok()?, count: shards }));
+            let index = shard_index(&election).filter(|_| shards > 0);
+            let shard = index.map(|index| Shard { index, count: shards });
             let ((sender, own), election) =
                 (watch::channel(Term { ends: Duration::MAX, ..granted }), Name::from(election));
             let is_wanted = shard.is_some() || self.bids.contains_key(&election);
             self.holds.insert(election.clone(), (epoch, sender));
             let terms = Terms { own, shared: Some(shared.subscribe()) };
-            let guard = Guard { election, epoch, shard, terms, orders: Some(self.orders.clone()) };
+            let guard = Guard {
+                election,
+                epoch,
+                shard,
+                terms,
+                orders: Some(self.orders.clone()),
+                lifeline: lifeline.clone(),
+            };
             if is_wanted {
                 self.outcomes.send(Ok(guard)).ok();
             } else {
@@ -342,12 +357,10 @@ impl Bidder {
         }
         for refusal in answer.refused {
             let message = text::printable(&format!("{}: {}", refusal.election, refusal.reason));
-            let is_shard = refusal
-                .election
-                .rsplit_once('/')
-                .is_some_and(|(_, index)| index.parse::<u32>().is_ok());
             // The node bids for a shard again by itself.
-            if self.bids.remove(&*refusal.election).is_none() && is_shard {
+            if self.bids.remove(&*refusal.election).is_none()
+                && shard_index(&refusal.election).is_some()
+            {
                 tracing::warn!(error = message, "a shard was refused");
                 continue;
             }

@@ -16,6 +16,7 @@
 mod campaign;
 mod guard;
 mod heartbeats;
+mod lifeline;
 mod many;
 mod shards;
 mod watch;
@@ -109,6 +110,14 @@ pub struct Client {
     channel: Channel,
     /// Empty for the node's own.
     election: Arc<str>,
+    wants_lifeline: bool,
+}
+
+/// `what` is an election or a group.
+fn checked_name(what: &str, name: &str) -> Result<Arc<str>, Error> {
+    text::check_name(name)
+        .map_err(|problem| Error::Setup(format!("the {what}'s name {problem}")))?;
+    Ok(name.into())
 }
 
 async fn connect(endpoint: &str, tls: Option<TlsOptions>) -> io::Result<TokioIo<Stream>> {
@@ -183,17 +192,13 @@ impl Client {
     }
 
     fn on_new_connection(&self) -> Self {
-        Self {
-            election: self.election.clone(),
-            ..Self::connect_lazily(self.endpoint.clone(), self.route.clone())
-        }
+        let Self { channel, .. } = Self::connect_lazily(self.endpoint.clone(), self.route.clone());
+        Self { channel, ..self.clone() }
     }
 
     /// A client on the same connection, whose calls are about the election `name`.
     pub fn election(&self, name: &str) -> Result<Self, Error> {
-        text::check_name(name)
-            .map_err(|problem| Error::Setup(format!("the election's name {problem}")))?;
-        Ok(Self { election: name.into(), ..self.clone() })
+        Ok(Self { election: checked_name("election", name)?, ..self.clone() })
     }
 
     /// A node that is too old to know the field answers for its own election. Only its certificate
@@ -230,6 +235,7 @@ impl Client {
             endpoint,
             route,
             election: Arc::default(),
+            wants_lifeline: false,
         }
     }
 

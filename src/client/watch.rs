@@ -117,7 +117,7 @@ impl Client {
         F: Future<Output = Result<Response<Streaming<T>>, Status>> + Send,
         O: Fn(Self) -> F + Send + 'static,
     {
-        let client = self.clone();
+        let mut client = self.clone();
         Box::pin(async_stream::stream! {
             loop {
                 let opening = open(client.clone());
@@ -135,6 +135,8 @@ impl Client {
                 };
                 yield Err(error);
                 tokio::time::sleep(RETRY).await;
+                // A frozen pod keeps the old one open, and a Service sends a new one to another.
+                client = client.on_new_connection();
             }
         })
     }

@@ -20,7 +20,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    api::{self, Exposure, Metrics, Scope},
+    api::{self, Exposure, Lifelines, Metrics, Scope},
     kubernetes::Labeller,
     limits::Budget,
     listener::{Address, Bound, Listener},
@@ -240,9 +240,12 @@ impl Daemon {
         let public = on_thread("public", public.serve(self.grpc_public, tls, self.http))?;
 
         let listener = api_listener(self.grpc, budget.grpc, metrics.dropped("grpc"))?;
+        let lifelines = Lifelines::serve(node.clone(), budget.lifelines).inspect_err(|error| {
+            tracing::warn!(%error, "no lifelines: an application that dies costs a lease");
+        });
         let local = tokio::spawn(api::serve_grpc(
             listener,
-            Exposure::Local,
+            Exposure::Local(lifelines.ok()),
             node.clone(),
             metrics,
             stop.clone(),

@@ -9,7 +9,7 @@ use tokio::sync::{oneshot, watch};
 use tokio_stream::{Stream, StreamExt};
 
 use super::{Handle, actor::Command};
-use crate::protocol::{Answer, CampaignError, Change, Heartbeat, Input, NODE_NAMES};
+use crate::protocol::{Answer, CampaignError, Change, Heartbeat, Input, NODE_NAMES, StreamId};
 
 /// How many changes the actor takes in one step.
 const CHUNK: usize = 512;
@@ -45,11 +45,15 @@ impl Drop for Answers {
 }
 
 impl Handle {
-    /// Campaigns for as long as `requests` and the returned stream both last.
+    pub async fn lifeline_closed(&self, stream: StreamId) {
+        self.send(Input::LifelineClosed(stream)).await;
+    }
+
+    /// Campaigns for as long as `requests` and the returned answers both last.
     pub fn campaign<S: Stream<Item = (Heartbeat, Vec<Change>)> + Send + 'static>(
         &self,
         requests: S,
-    ) -> impl Stream<Item = Result<Answer, CampaignError>> + use<S> {
+    ) -> (StreamId, impl Stream<Item = Result<Answer, CampaignError>> + use<S>) {
         static STREAMS: AtomicU64 = AtomicU64::new(0);
         let (stream, node) = (STREAMS.fetch_add(1, Ordering::Relaxed), self.clone());
         let (unread, mut filled) = watch::channel(Unread::default());
@@ -85,7 +89,7 @@ impl Handle {
             }
             node.send(Input::CampaignClosed(stream)).await;
         });
-        async_stream::stream! {
+        let answers = async_stream::stream! {
             let _reading = reading;
             while filled.wait_for(|unread| unread.is_over || !unread.answers.is_empty()).await.is_ok() {
                 let mut next = None;
@@ -98,6 +102,7 @@ impl Handle {
                 let Some(answer) = next else { break };
                 yield answer;
             }
-        }
+        };
+        (stream, answers)
     }
 }

@@ -20,7 +20,9 @@ use nix::{
     },
     time::ClockId,
 };
-use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
+
+use super::descriptors;
 
 /// From `asm-generic/fcntl.h`.
 const F_SETSIG: i32 = 10;
@@ -32,15 +34,20 @@ fn control(descriptor: RawFd, command: i32, argument: i32) -> io::Result<()> {
 
 /// Kills a process group when it is dropped, or when this process ends in any way.
 ///
-/// It is a pipe whose ends both ask for SIGKILL in place of SIGIO. Whichever closes first sets off
+/// It is a socket pair whose ends both ask for SIGKILL in place of SIGIO. Whichever closes first sets off
 /// the other, so the group needs no descriptor, and cannot disarm it by closing one.
 #[derive(Debug)]
 pub struct Tripwire([OwnedFd; 2]);
 
 impl Tripwire {
-    /// Aimed at nothing yet.
-    pub fn new() -> io::Result<Self> {
-        let tripwire = Self(pipe_with(PipeFlags::CLOEXEC)?.into());
+    /// Aimed at nothing yet. It keeps `held` open until it has gone off: the kernel closes a dead
+    /// process's descriptors in no promised order, but signals before it empties a socket.
+    pub fn new(held: Option<&OwnedFd>) -> io::Result<Self> {
+        let ends = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        if held.is_some() {
+            descriptors::send(&ends.0, &[0], held)?;
+        }
+        let tripwire = Self(ends.into());
         for end in tripwire.ends() {
             control(end, F_SETSIG, libc::SIGKILL)?;
             control(end, libc::F_SETFL, libc::O_ASYNC)?;

@@ -6,6 +6,7 @@ use std::{collections::VecDeque, sync::Arc};
 use super::{
     Abilities, Answer, CampaignError, Change, Declined, Heartbeat, Leader, Member, Message, Name,
     NodeId, Notification, Profile, Status, StepDown, Stored, StreamId, Time, Topic,
+    config::LEASE_RANGE,
 };
 
 /// One TCP connection whose handshake is done.
@@ -127,6 +128,8 @@ pub enum Input {
     Changes(StreamId, Vec<Change>),
     /// The campaign's stream ended, in whatever way.
     CampaignClosed(StreamId),
+    /// The application's end of its lifeline has closed: all work of that stream has stopped.
+    LifelineClosed(StreamId),
     /// The process is about to exit: hand over, and win no more.
     ShutDown,
 }
@@ -255,6 +258,13 @@ pub(super) struct Contact {
     pub understands: Abilities,
     /// Set if its certificate covers only this service's names. It is then not trusted.
     pub service: Option<Name>,
+}
+
+impl Contact {
+    /// The link's lease, or one end's stored lease if that is less. No true one is below [`LEASE_RANGE`].
+    pub fn lease_within(&self, stored: Option<Duration>) -> Duration {
+        stored.map_or(self.lease, |stored| stored.max(*LEASE_RANGE.start()).min(self.lease))
+    }
 }
 
 /// What `mesh` tells the other rooms about a connection.

@@ -183,6 +183,8 @@ pub struct Status {
     pub leader: Option<Sighting>,
     /// On a voter: the highest named epoch that it lets a guest with a limited certificate claim.
     pub allowance: Epoch,
+    /// On a voter whose state file has a shorter lease than its setting: that lease (rule N1).
+    pub stored_lease: Option<Duration>,
 }
 
 /// Sent every beat on every link.
@@ -295,6 +297,6 @@ impl Status {
     pub(super) fn blank(&self) -> Self {
         let standing =
             Standing { epoch: 0, zxid: 0, obstacle: Some(Obstacle::Never), ..self.standing };
-        Self { standing, accepted: 0, leader: None, allowance: 0 }
+        Self { standing, accepted: 0, leader: None, allowance: 0, stored_lease: self.stored_lease }
     }
 }

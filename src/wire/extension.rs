@@ -117,6 +117,7 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         zxid: ping.status.standing.zxid,
         obstacle: encode_obstacle(ping.status.standing.obstacle),
         allowance: ping.status.allowance,
+        stored_lease: ping.status.stored_lease.map(nanoseconds),
         accepted: ping.status.accepted,
         leader: ping.status.leader.as_ref().map(|leader| ping::Leader {
             tenure: encode_tenure(leader.tenure),
@@ -248,6 +249,7 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
             },
             accepted: ping.accepted,
             allowance: ping.allowance,
+            stored_lease: ping.stored_lease.map(Duration::from_nanos),
             leader: leader.transpose()?,
         },
         wall: ping.wall,

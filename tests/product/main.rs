@@ -13,6 +13,7 @@ mod faults;
 mod harness;
 mod http;
 mod layout;
+mod lifeline;
 mod names;
 mod overload;
 mod parts;

@@ -30,7 +30,10 @@ fn the_steady_clock_ignores_slewing_counts_suspends_and_never_goes_back() {
 fn the_listeners_together_stay_within_the_descriptors() {
     for descriptors in [512, 1_024, 4_096, 20_000, 1 << 20] {
         let budget = Budget::share(descriptors, 3, true).unwrap();
-        assert!(budget.peer + budget.http + budget.grpc + budget.grpc_public + 100 < descriptors);
+        assert!(
+            budget.peer + budget.http + budget.grpc + budget.lifelines + budget.grpc_public + 100
+                < descriptors
+        );
         assert!(budget.guests > 0 && budget.peer_handshakes > 0);
     }
     let ample = Budget::share(1 << 20, 3, true).unwrap();

@@ -226,7 +226,13 @@ fn message() -> impl Strategy<Value = Message> {
                 Message::Ping(Ping {
                     stamp,
                     echo,
-                    status: Status { standing, accepted, leader, allowance: accepted / 2 },
+                    status: Status {
+                        standing,
+                        accepted,
+                        leader,
+                        allowance: accepted / 2,
+                        stored_lease: (accepted % 2 == 0).then_some(Duration::from_millis(250)),
+                    },
                     wall,
                     addresses: addresses.into(),
                 })

@@ -20,6 +20,7 @@ pub enum Notice {
 
 #[derive(Clone, Copy)]
 struct Work {
+    stream: StreamId,
     epoch: Epoch,
     /// The true time at which the application's own timer ends it. `None` until it has begun.
     until: Option<Duration>,
@@ -37,6 +38,8 @@ pub struct Application {
     /// How long it takes to stop.
     pub drain: Duration,
     pub enforces_drain: bool,
+    /// It attaches a lifeline to each stream.
+    pub has_lifeline: bool,
     pub error: Option<CampaignError>,
     pub is_dead: bool,
     /// All that it has been granted, with the count in use.
@@ -44,6 +47,8 @@ pub struct Application {
     /// Its stream, and the sidecar process at the other end.
     stream: Option<(StreamId, u64)>,
     streams: u64,
+    /// The streams whose lifeline is open, each with its sidecar process.
+    lifelines: BTreeMap<StreamId, u64>,
     /// When each heartbeat of the stream was sent.
     sent: Vec<Duration>,
     interval: Option<Duration>,
@@ -78,7 +83,14 @@ impl World {
 
     pub fn start_member(&mut self, host: NodeId, names: Vec<Name>, shards: u32) -> usize {
         let index = self.applications.len();
-        self.applications.push(Application { host, names, shards, ..Application::default() });
+        let has_lifeline = self.has_lifelines && self.random.u8(..4) > 0;
+        self.applications.push(Application {
+            host,
+            names,
+            shards,
+            has_lifeline,
+            ..Application::default()
+        });
         self.note(format!("application {index} starts on {host}"));
         self.notify(index, Notice::Beat);
         index
@@ -115,6 +127,20 @@ impl World {
         self.disturb_application(index, "dies");
         self.applications[index].is_dead = true;
         self.applications[index].work.clear();
+        self.close_lifelines(index);
+    }
+
+    /// Closes those whose stream and work have both ended. It may overtake what is on the stream.
+    fn close_lifelines(&mut self, index: usize) {
+        let Application { host: id, stream, work, lifelines, .. } = &mut self.applications[index];
+        let is_needed = |other: StreamId| {
+            stream.is_some_and(|(own, _)| own == other) || work.values().any(|w| w.stream == other)
+        };
+        let (id, closed) = (*id, lifelines.extract_if(.., |stream, _| !is_needed(*stream)));
+        for (stream, incarnation) in closed.collect::<Vec<_>>() {
+            let (delay, input) = (self.latency(), Input::LifelineClosed(stream));
+            self.schedule(delay, Event::ToSidecar { id, incarnation, input });
+        }
     }
 
     pub fn freeze_application(&mut self, index: usize) {
@@ -162,6 +188,7 @@ impl World {
         if !holds.is_empty() {
             self.heartbeat(index, holds.into_iter().map(Change::Stopped).collect());
         }
+        self.close_lifelines(index);
     }
 
     fn naming(&self, name: &Name) -> String {
@@ -251,6 +278,10 @@ impl World {
         let until = sent + self.host(host).counted_by_application(answer.valid_for);
         let application = &mut self.applications[index];
         application.interval = Some(answer.heartbeat_interval);
+        let (stream, sidecar) = application.stream.unwrap();
+        if application.has_lifeline {
+            application.lifelines.insert(stream, sidecar);
+        }
         for hold in &answer.revoked {
             application
                 .work
@@ -264,7 +295,7 @@ impl World {
                 None,
                 "P1: {name} is granted while it works"
             );
-            application.work.insert(name, Work { epoch, until: None, is_revoked: false });
+            application.work.insert(name, Work { stream, epoch, until: None, is_revoked: false });
         }
         let extended =
             application.work.iter().filter(|(_, work)| !work.is_revoked && until > self.now);

@@ -114,3 +114,22 @@ fn an_application_on_a_slewed_clock_stops_in_time() {
     world.isolate(3);
     time_to_next(&mut world, LEASE + BEAT);
 }
+
+#[test]
+fn a_lifeline_ends_a_grant_early_only_when_the_work_is_over() {
+    let with_lifeline = || {
+        let mut world = campaigning();
+        world.applications[2].has_lifeline = true;
+        world.run(BEAT * 2);
+        world
+    };
+    let mut world = with_lifeline();
+    world.kill_application(2);
+    time_to_next(&mut world, ms(5));
+
+    for fault in [World::freeze_application, World::cancel_stream] {
+        let mut world = with_lifeline();
+        fault(&mut world, 2);
+        assert!(time_to_next(&mut world, LEASE + BEAT) > LEASE - BEAT * 3);
+    }
+}

@@ -178,6 +178,7 @@ fn ensemble(seed: u64, named: bool) -> (World, Plan) {
     world.delay = plan.delay;
     world.batch_time = random.choice([Duration::ZERO, plan.delay / 4]).unwrap();
     world.uses_codec = random.u8(..4) == 0;
+    world.has_lifelines = seed.is_multiple_of(2);
     let leading = if random.u8(..3) == 0 { Candidacy::Campaign } else { Candidacy::Always };
     let witnesses = random.choice([0, 0, 2, 10]).unwrap();
     let skew = if wild_clocks { 1 << 40 } else { shortest.as_millis() as i64 };

@@ -51,6 +51,8 @@ pub struct World {
     pub batch_time: Duration,
     /// Whether messages pass through the wire format.
     pub uses_codec: bool,
+    /// Most applications attach a lifeline.
+    pub has_lifelines: bool,
     /// A further delay on each path, for all that is sent from now on.
     pub lags: [[Duration; MAX_ID]; MAX_ID],
     pub narrator: Option<Narrator>,
@@ -113,6 +115,7 @@ impl World {
             jitter: true,
             batch_time: Duration::ZERO,
             uses_codec: false,
+            has_lifelines: false,
             lags: Default::default(),
             rare: vec![0; Rare::ALL.len()],
             narrator: None,
@@ -284,10 +287,9 @@ impl World {
         }
     }
 
-    /// For P4, a voter needs a state file. In a named election, that must also cover its lease (N1).
+    /// For P4, a voter needs a state file.
     fn note_file(&mut self, id: NodeId) {
-        let host = self.host(id);
-        if host.file.is_some_and(|file| !self.is_named() || file.lease >= host.lease) {
+        if self.host(id).file.is_some() {
             self.checker.has_file(self.now, id);
         }
     }

@@ -9,16 +9,17 @@ use std::{
 
 use rustix::{
     io::Errno,
-    net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType},
+    net::{self, AddressFamily, Shutdown, SocketFlags, SocketType},
     process::WaitStatus,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::os::signals::Number;
+use crate::os::{descriptors, signals::Number};
 
 /// From `run` to the keeper.
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(super) enum Order {
+    /// The lifeline comes with it, if there is one.
     Start(Start),
     Extend(Deadline),
     /// Ask the program to stop, and kill it after the drain.
@@ -122,20 +123,31 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     /// A receiver that is gone or frozen can no longer be relied on, so a failure ends the channel.
     /// What it has already sent can still be received.
     pub fn send(&self, message: Out) {
+        self.send_with(message, None);
+    }
+
+    pub fn send_with(&self, message: Out, passed: Option<&OwnedFd>) {
         let bytes = serde_json::to_vec(&message).expect("these types have a JSON form");
-        if net::send(&self.0, &bytes, SendFlags::NOSIGNAL).is_err() {
+        if descriptors::send(&self.0, &bytes, passed).is_err() {
             net::shutdown(&self.0, Shutdown::Both).ok();
         }
     }
 
     /// Fails with `WouldBlock` if nothing is waiting, and otherwise only at the channel's end.
     pub fn receive(&self) -> io::Result<In> {
+        Ok(self.receive_with()?.0)
+    }
+
+    pub fn receive_with(&self) -> io::Result<(In, Option<OwnedFd>)> {
         let mut bytes = [0; 8192];
         loop {
-            match net::recv(&self.0, &mut bytes, RecvFlags::empty()) {
+            match descriptors::receive(&self.0, &mut bytes) {
                 // Said once, ahead of the last messages, if the other end left some of ours unread.
                 Err(Errno::CONNRESET) => {}
-                received => return Ok(serde_json::from_slice(&bytes[..received?.0])?),
+                Err(error) => return Err(error.into()),
+                Ok((length, passed)) => {
+                    return Ok((serde_json::from_slice(&bytes[..length])?, passed));
+                }
             }
         }
     }

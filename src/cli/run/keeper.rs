@@ -21,7 +21,7 @@ use std::{
 use clap::Args;
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    io::{Errno, FdFlags, fcntl_setfd},
+    io::{Errno, FdFlags, fcntl_dupfd_cloexec, fcntl_setfd},
     process::WaitStatus,
 };
 
@@ -76,8 +76,12 @@ pub fn keep(options: &Options) -> io::Result<ExitCode> {
     // SAFETY: `spawn` left this descriptor open for this process, and nothing else owns it.
     let socket = unsafe { OwnedFd::from_raw_fd(options.socket) };
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
-    let mut keeper =
-        Keeper { run: Arc::new(Channel::new(socket)), signals, family: Family::empty()? };
+    let mut keeper = Keeper {
+        run: Arc::new(Channel::new(socket)),
+        signals,
+        family: Family::empty()?,
+        lifeline: None,
+    };
     let last = keeper.serve(&options.program).unwrap_or_else(|error| {
         let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
         let name = printable(&options.program[0].to_string_lossy());
@@ -95,6 +99,8 @@ struct Keeper {
     run: Arc<Channel<Report, Order>>,
     signals: Signals,
     family: Family,
+    /// Open until the last process has gone, since a program may close its own copy.
+    lifeline: Option<Arc<OwnedFd>>,
 }
 
 impl Keeper {
@@ -110,17 +116,21 @@ impl Keeper {
         Ok(())
     }
 
-    fn next_order(&self) -> Result<Option<Order>, Why> {
-        match self.run.receive() {
+    fn next_order(&mut self) -> Result<Option<Order>, Why> {
+        match self.run.receive_with() {
+            Ok((order, lifeline)) => {
+                self.lifeline = self.lifeline.take().or(lifeline.map(Arc::new));
+                Ok(Some(order))
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
-            received => received.map(Some).map_err(|_| Why::Alone),
+            Err(_) => Err(Why::Alone),
         }
     }
 
     /// Gives the last report. Every group of the program has been killed by then.
     fn serve(&mut self, words: &[OsString]) -> io::Result<Report> {
-        // Dropped in reverse, so the fuse is there until the tripwire has gone off.
-        let (mut fuse, tripwire) = (Fuse::new()?, Tripwire::new()?);
+        // Dropped last, so it is there until the tripwires have gone off.
+        let mut fuse = Fuse::new()?;
         let start = loop {
             self.wait(None)?;
             match self.next_order() {
@@ -133,16 +143,20 @@ impl Keeper {
             return Ok(Report::Killing(Why::GrantEnding));
         }
         fuse.set(start.deadline.fuse_at)?;
+        // The limit on open files also bounds the descriptors in all of this user's sockets.
+        os::allow_many_files();
+        let tripwire = Tripwire::new(self.lifeline.as_deref())?;
         os::limit_files(start.file_limit)?;
         let mut program = Program::new(self.launch(words, &start, &tripwire)?, start);
         self.run.send(Report::Started(program.id));
         // Each group takes two descriptors. The program has the usual limit by now.
         os::allow_many_files();
         let run = self.run.clone();
-        let _scout = Scout::start(self.family.clone(), program.id, move |error| {
-            let error = root_cause(&error);
-            run.send(Report::Trouble(format!("cannot watch the program's groups: {error}")));
-        })?;
+        let _scout =
+            Scout::start(self.family.clone(), program.id, self.lifeline.clone(), move |error| {
+                let error = root_cause(&error);
+                run.send(Report::Trouble(format!("cannot watch the program's groups: {error}")));
+            })?;
         let last = self.supervise(&mut program, &mut fuse);
         // Until it is reaped, its id cannot pass to another process. The tripwire does the same.
         if !program.has_ended {
@@ -170,6 +184,10 @@ impl Keeper {
         }
         // Last, since taking the terminal needs SIGTTOU blocked.
         self.signals.restore_in(&mut command);
+        // The program's copy, above the numbers that scripts use.
+        let inherited =
+            self.lifeline.as_ref().map(|own| fcntl_dupfd_cloexec(own, 10)).transpose()?;
+        inherited.iter().try_for_each(|copy| fcntl_setfd(copy, FdFlags::empty()))?;
         Ok(command.spawn()?.id() as i32)
     }
 

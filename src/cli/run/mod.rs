@@ -99,7 +99,7 @@ pub(super) async fn run(options: Options) -> Result<ExitCode, Failure> {
         has_started: Rc::default(),
     };
     let log = start_logging(Logging { json: options.target.json, level: tracing::Level::INFO });
-    let client = options.target.client()?;
+    let client = options.target.client()?.with_lifeline();
     let exit = if let Some(count) = options.shards {
         // Each copy takes a descriptor, and this node may come to hold every shard.
         let (limit, needed) = (os::allow_many_files(), count as usize + 32);
@@ -133,9 +133,9 @@ fn ensure_power_to_kill() -> Result<Family, Failure> {
              add the capability KILL, or drop SETUID",
         ));
     }
-    Fuse::new().and(Tripwire::new()).map_err(|error| {
+    Fuse::new().and(Tripwire::new(None)).map_err(|error| {
         refusal(&format!(
-            "the kernel gives no timer or no signal on a pipe: {}",
+            "the kernel gives no timer or no signal on a socket: {}",
             root_cause(&error)
         ))
     })?;

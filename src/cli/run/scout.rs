@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     io,
+    os::fd::OwnedFd,
     sync::{Arc, Mutex, MutexGuard},
     thread,
     time::{Duration, Instant},
@@ -33,6 +34,7 @@ impl Scout {
     pub fn start(
         family: Family,
         own: i32,
+        lifeline: Option<Arc<OwnedFd>>,
         trouble: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<Self> {
         let scout = Self(Arc::default());
@@ -48,7 +50,8 @@ impl Scout {
                     _ => family.groups(),
                 };
                 let Some(tripwires) = tripwires.upgrade() else { return };
-                if let Err(error) = groups.and_then(|groups| arm(&tripwires, groups))
+                if let Err(error) =
+                    groups.and_then(|groups| arm(&tripwires, groups, lifeline.as_deref()))
                     && let Some(trouble) = trouble.take()
                 {
                     trouble(error);
@@ -66,13 +69,13 @@ impl Drop for Scout {
     }
 }
 
-fn arm(tripwires: &Tripwires, groups: BTreeSet<i32>) -> io::Result<()> {
+fn arm(tripwires: &Tripwires, groups: BTreeSet<i32>, lifeline: Option<&OwnedFd>) -> io::Result<()> {
     let is_gone = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::SRCH);
     let mut tripwires = lock(tripwires);
     tripwires.retain(|group, _| !signals::send(-group, 0).is_err_and(|error| is_gone(&error)));
     for group in groups {
         if let Entry::Vacant(entry) = tripwires.entry(group) {
-            match entry.insert(Tripwire::new()?).aim(group) {
+            match entry.insert(Tripwire::new(lifeline)?).aim(group) {
                 Err(error) if !is_gone(&error) => return Err(error),
                 _ => {}
             }

@@ -74,7 +74,7 @@ impl<'a> Turn<'a> {
             drain_timeout: guard.drain_timeout(),
             in_foreground: self.runner.terminal.as_mut().is_some_and(|terminal| terminal.prepare()),
         };
-        self.order(Order::Start(start));
+        self.keeper.get_ref().send_with(Order::Start(start), guard.lifeline.as_deref());
         tracing::info!(epoch, "leading: starting the program");
         loop {
             tokio::select! {

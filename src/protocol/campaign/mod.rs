@@ -112,6 +112,15 @@ impl Campaigns {
         }
     }
 
+    pub fn lifeline_closed(&mut self, id: StreamId, outputs: &mut Outputs) {
+        let Some(stream) = self.streams.get_mut(&id) else { return };
+        stream.has_stopped = true;
+        if !stream.is_closed {
+            outputs.push(Output::EndCampaign(id, CampaignError::LifelineClosed));
+        }
+        self.close(id);
+    }
+
     pub fn heartbeat(&mut self, now: Time, id: StreamId, beat: Heartbeat, outputs: &mut Outputs) {
         let Some(stream) = self.streams.get_mut(&id).filter(|stream| !stream.is_closed) else {
             return;

@@ -17,6 +17,8 @@ fn on_slewed_clock(duration: Duration) -> Duration {
 pub struct Stream {
     /// A grant outlives its call: a cancelled one looks the same, and the work may go on.
     pub is_closed: bool,
+    /// Its lifeline has closed too, so none of its work goes on.
+    pub has_stopped: bool,
     pub sequence: u64,
     /// When the last heartbeat arrived.
     pub heard: Time,

@@ -115,15 +115,22 @@ impl Turn {
     /// The application says that all work under `epoch` has stopped.
     pub fn stopped(&mut self, name: &Name, stream: StreamId, epoch: Epoch, streams: &mut Streams) {
         if self.grant.is_some_and(|grant| (grant.stream, grant.offer.epoch) == (stream, epoch)) {
-            self.revoke(name, streams);
-            self.grant
-                .iter_mut()
-                .for_each(|grant| grant.stage = Stage::Revoked { until: Time::default() });
+            self.end_early(name, streams);
+        }
+    }
+
+    fn end_early(&mut self, name: &Name, streams: &mut Streams) {
+        self.revoke(name, streams);
+        if let Some(grant) = &mut self.grant {
+            grant.stage = Stage::Revoked { until: Time::default() };
         }
     }
 
     /// Brings the grant in line with the offer and the streams, and works out the wish.
     pub fn advance(&mut self, now: Now, name: &Name, progress: i64, streams: &mut Streams) -> Wish {
+        if self.granted_to().and_then(|id| streams.get(&id)).is_some_and(|own| own.has_stopped) {
+            self.end_early(name, streams);
+        }
         self.follow_offer(name, streams);
         let is_over = |grant: &mut Grant| matches!(grant.stage, Stage::Revoked { until } if now.monotonic >= until);
         if let Some(grant) = self.grant.take_if(is_over)

@@ -90,6 +90,9 @@ pub enum CampaignError {
     /// The stream was silent for a lease, and another took its place.
     #[error("this campaign sent no heartbeat for a lease, and a new one replaced it")]
     Replaced,
+    /// The call was still open when its lifeline closed.
+    #[error("this campaign's lifeline was closed, which ends all of its holds")]
+    LifelineClosed,
     /// A sequence number did not rise.
     #[error("sequence must rise with each heartbeat, from 1")]
     Sequence,

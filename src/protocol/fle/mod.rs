@@ -188,10 +188,9 @@ impl Election {
             Some((_, before)) if before == tenure => Audience::Voters,
             _ => Audience::All,
         };
-        (
-            Status { standing, accepted: self.accepted(step.grantor.as_ref()), leader, allowance },
-            audience,
-        )
+        let accepted = self.accepted(step.grantor.as_ref());
+        let stored_lease = step.grantor.as_ref().and_then(Grantor::stored_lease);
+        (Status { standing, accepted, leader, allowance, stored_lease }, audience)
     }
 
     pub fn deadline(&self, now: Time, config: &Config) -> Time {

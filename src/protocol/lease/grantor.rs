@@ -165,10 +165,10 @@ impl Grantor {
         self.ceiling.reserve(self.ceiling.floor().unwrap_or(0));
     }
 
-    /// Whether it may promise in named elections. Their promises last for a link's lease, so the
-    /// file must show one that long.
-    pub fn serves_names(&self) -> bool {
-        !self.is_starting() && self.record.certain().is_some_and(|file| file.lease >= self.lease)
+    /// The lease in its state file, while that is below its setting. A restart would wait only that
+    /// long, so nobody may count on a named election's promise for longer.
+    pub fn stored_lease(&self) -> Option<Duration> {
+        self.record.certain().map(|file| file.lease).filter(|stored| *stored < self.lease)
     }
 
     pub fn allowance(&self, now: Now) -> Epoch {

@@ -14,6 +14,8 @@ pub struct Link {
     /// A connect alone proves nothing: proxies accept for dead pods.
     live: bool,
     next_ping: Time,
+    /// What the peer's pings say, if it is a voter.
+    pub stored_lease: Option<Duration>,
     /// The peer's last stamp on this connection, and when it arrived.
     heard: Option<(Time, Time)>,
     /// Set once an echo has returned.
@@ -30,6 +32,7 @@ impl Link {
             live_until,
             live: false,
             next_ping: now,
+            stored_lease: None,
             heard: None,
             round_trip: None,
         }
@@ -80,9 +83,10 @@ impl Link {
         now >= self.next_ping
     }
 
-    /// Gives the echo for a ping that is sent now.
-    pub fn ping(&mut self, now: Time) -> Option<Echo> {
-        self.next_ping = now.next_beat(beat(self.contact.lease));
+    /// Gives the echo for a ping that is sent now. Pings follow the shortest lease that either end has stored.
+    pub fn ping(&mut self, now: Time, own_stored: Option<Duration>) -> Option<Echo> {
+        let shortest = own_stored.into_iter().chain(self.stored_lease).min();
+        self.next_ping = now.next_beat(beat(self.contact.lease_within(shortest)));
         self.heard.map(|(stamp, at)| Echo { stamp, held: now.since(at) })
     }
 }

@@ -118,8 +118,9 @@ impl Links {
         connection: Connection,
         ping: &Ping,
     ) -> Option<(&Link, Option<Time>)> {
-        let link =
-            self.tenants.get_mut(&connection).or_else(|| self.voters.get_mut(&connection.peer));
+        let mut voter = self.voters.get_mut(&connection.peer);
+        voter.iter_mut().for_each(|voter| voter.stored_lease = ping.status.stored_lease);
+        let link = self.tenants.get_mut(&connection).or(voter);
         let link = link.or_else(|| self.guests.get_mut(&connection.peer))?;
         let sent = link.pinged(now, ping);
         self.due = self.due.min(link.deadline());
@@ -148,7 +149,7 @@ impl Links {
             if audience >= circle && (is_member || moved) || link.is_ping_due(now) {
                 let ping = Ping {
                     stamp: now,
-                    echo: link.ping(now),
+                    echo: link.ping(now, status.stored_lease),
                     status: if is_member { status.clone() } else { status.blank() },
                     addresses: self.addresses.clone(),
                     wall: Some(wall),

@@ -7,8 +7,7 @@ use super::{
     uplinks::{Stage, Uplinks},
 };
 use crate::protocol::{
-    Config, Epoch, Name, Now, Request, Time,
-    io::Outputs,
+    Epoch, Name, Now, Request, Time,
     name::{CHUNK, Sweep},
     offer::Offer,
 };
@@ -62,17 +61,15 @@ impl Bidder {
     /// Changes a candidacy if there is one, and draws the consequences.
     pub fn change(
         &mut self,
-        now: Time,
         name: &Name,
-        config: &Config,
-        outputs: &mut Outputs,
+        super::Step { now, config, outputs, .. }: &mut super::Step,
         change: impl FnOnce(&mut Candidacy, &mut Step),
     ) {
         let Some(candidacy) = self.candidacies.get_mut(name) else { return };
         let Self { uplinks, floor, is_shutting_down, .. } = self;
         let before = (candidacy.offer(uplinks), candidacy.has_tenure(), candidacy.is_holding());
         let mut step = Step {
-            now,
+            now: now.monotonic,
             config,
             uplinks,
             outputs,
@@ -98,12 +95,12 @@ impl Bidder {
     }
 
     /// Does a bounded part of the work that is left.
-    pub fn advance(&mut self, now: Time, config: &Config, outputs: &mut Outputs) {
-        let mut names = self.sweep.take(&self.candidacies);
+    pub fn advance(&mut self, step: &mut super::Step) {
+        let (now, mut names) = (step.now.monotonic, self.sweep.take(&self.candidacies));
         while names.len() < 2 * CHUNK && self.timers.first().is_some_and(|(at, _)| now >= *at) {
             names.extend(self.timers.pop_first().map(|(_, name)| name));
         }
-        names.iter().for_each(|name| self.change(now, name, config, outputs, |_, _| {}));
+        names.iter().for_each(|name| self.change(name, step, |_, _| {}));
         (0..self.uplinks.all().len()).for_each(|place| self.catch_up(place));
     }
 

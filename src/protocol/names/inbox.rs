@@ -28,20 +28,14 @@ impl Names {
                 self.registry
                     .iter_mut()
                     .for_each(|registry| registry.pinged(connection, now + contact.lease, is_live));
-                let Some(session) = self.bidder.uplinks.on(connection).map(|uplink| uplink.number)
-                else {
-                    return;
-                };
+                let Some(uplink) = self.bidder.uplinks.on(connection) else { return };
+                uplink.lease = contact.lease_within(status.stored_lease);
+                let (session, lease) = (uplink.number, uplink.lease);
                 if let Some(grantor) = step.grantor {
                     grantor.ceiling().keep_up_with(step.now, status.allowance);
                 }
                 if let Some(sent) = echoed {
-                    self.bidder.uplinks.backings.echoed(
-                        session,
-                        sent,
-                        contact.lease,
-                        &step.config.voters,
-                    );
+                    self.bidder.uplinks.backings.echoed(session, sent, lease, &step.config.voters);
                     self.reconsider(false, step);
                 }
             }
@@ -75,13 +69,12 @@ impl Names {
         uplink.pipe.took(&batch);
         let (session, now, lease) = (uplink.number, step.now.monotonic, step.config.lease);
         for notice in batch.items {
-            let Step { config, outputs, .. } = step;
-            let bidder = &mut self.bidder;
+            let (bidder, config) = (&mut self.bidder, step.config);
             match notice {
                 Notice::Opened { carries, floor } => {
                     bidder.note_floor(floor);
                     if !carries.is_empty() {
-                        outputs.note(Rare::SessionCarried);
+                        step.outputs.note(Rare::SessionCarried);
                     }
                     if let Some(uplink) = bidder.uplinks.opened(connection, &carries, config) {
                         self.follower
@@ -95,34 +88,26 @@ impl Names {
                 Notice::Vote { name, accepted, granted } => {
                     // A granted epoch is this node's own, and says nothing of the floor.
                     bidder.note_floor(if granted { 0 } else { accepted });
-                    bidder.change(now, &name, config, outputs, |c, step| {
+                    bidder.change(&name, step, |c, step| {
                         c.voted(&name, session, accepted, granted, step)
                     });
                 }
-                Notice::Unvote(name) => {
-                    bidder.change(now, &name, config, outputs, |candidacy, step| {
-                        candidacy.unvoted(session, step.uplinks);
-                        candidacy.give_up_try(&name, step);
-                    })
-                }
+                Notice::Unvote(name) => bidder.change(&name, step, |candidacy, step| {
+                    candidacy.unvoted(session, step.uplinks);
+                    candidacy.give_up_try(&name, step);
+                }),
                 Notice::Grant { name, epoch } => {
-                    bidder.change(now, &name, config, outputs, |c, step| {
-                        c.granted(&name, session, epoch, step)
-                    });
+                    bidder.change(&name, step, |c, step| c.granted(&name, session, epoch, step));
                 }
                 Notice::Refusal { name, epoch, accepted } => {
-                    bidder.change(now, &name, config, outputs, |c, step| {
-                        c.refused(&name, epoch, accepted, step)
-                    });
+                    bidder.change(&name, step, |c, step| c.refused(&name, epoch, accepted, step));
                 }
                 Notice::Owner(name, owner) => {
-                    bidder.change(now, &name, config, outputs, |candidacy, _| {
-                        candidacy.note_owner(&owner)
-                    });
-                    self.follower.told(session, &name, owner, bidder, config, outputs);
+                    bidder.change(&name, step, |candidacy, _| candidacy.note_owner(&owner));
+                    self.follower.told(session, &name, owner, bidder, config, step.outputs);
                 }
                 Notice::Synced(topic) => {
-                    self.follower.synced(session, &topic, &bidder.uplinks, config, outputs);
+                    self.follower.synced(session, &topic, &bidder.uplinks, config, step.outputs);
                     self.shards.reconsider();
                 }
                 Notice::MembersFollow(group) => self.shards.told(session, &group, BTreeMap::clear),
@@ -134,12 +119,14 @@ impl Names {
                     };
                 }),
                 Notice::Appointed(name) => {
-                    bidder.change(now, &name, config, outputs, |c, _| c.appoint(now + lease))
+                    bidder.change(&name, step, |c, _| c.appoint(now + lease))
                 }
                 Notice::StepDown { name, epoch, successor } => {
                     self.end_hold(&name, epoch, successor, false, step);
                 }
-                Notice::Declined(name, declined) => outputs.push(Output::Declined(name, declined)),
+                Notice::Declined(name, declined) => {
+                    step.outputs.push(Output::Declined(name, declined))
+                }
                 Notice::Bidder { profile, bid, shards, .. } => self
                     .lists
                     .entry(connection)

@@ -178,22 +178,14 @@ impl Names {
         if wish.want.is_some() {
             self.bidder.enter(name);
         }
-        self.bidder.change(step.now.monotonic, name, step.config, step.outputs, |candidacy, _| {
-            candidacy.wish = wish
-        });
+        self.bidder.change(name, step, |candidacy, _| candidacy.wish = wish);
     }
 
     pub fn claim_on_a_whim(&mut self, name: &Name, above: Epoch, step: &mut Step) {
         self.bidder.enter(name);
-        self.bidder.change(
-            step.now.monotonic,
-            name,
-            step.config,
-            step.outputs,
-            |candidacy, step| {
-                candidacy.claim_on_a_whim(name, above, step);
-            },
-        );
+        self.bidder.change(name, step, |candidacy, step| {
+            candidacy.claim_on_a_whim(name, above, step);
+        });
     }
 
     pub fn subscribe(&mut self, topic: Topic, step: &mut Step) {
@@ -247,15 +239,9 @@ impl Names {
         step: &mut Step,
     ) -> bool {
         let mut holds = false;
-        self.bidder.change(
-            step.now.monotonic,
-            name,
-            step.config,
-            step.outputs,
-            |candidacy, step| {
-                holds = candidacy.step_down(epoch, successor, hide, step);
-            },
-        );
+        self.bidder.change(name, step, |candidacy, step| {
+            holds = candidacy.step_down(epoch, successor, hide, step);
+        });
         self.follower.show(name, &self.bidder, step.config, step.outputs);
         holds
     }
@@ -287,7 +273,7 @@ impl Names {
     /// Does a bounded part of the work that is left.
     pub fn advance(&mut self, step: &mut Step) {
         self.reconsider(false, step);
-        self.bidder.advance(step.now.monotonic, step.config, step.outputs);
+        self.bidder.advance(step);
         self.follower.advance(&self.bidder, step.config, step.outputs);
         self.shards.advance(&mut self.bidder, &mut self.follower, &mut self.news, step);
         if let (Some(registry), Some(mut step)) = (&mut self.registry, step.as_voter()) {

@@ -27,6 +27,8 @@ pub enum Stage {
 pub struct Uplink {
     pub number: SessionNumber,
     pub contact: Contact,
+    /// For how long its last echo counted.
+    pub lease: Duration,
     pub stage: Stage,
     pub sweep: Sweep,
     /// Whether its grants count at present.
@@ -53,6 +55,7 @@ impl Uplinks {
         self.backings.open(number, voter, until);
         self.all.push(Uplink {
             number,
+            lease: contact.lease,
             contact,
             stage: Stage::Asked,
             sweep: Sweep::default(),
@@ -107,7 +110,7 @@ impl Uplinks {
     }
 
     pub fn shortest_lease(&self, own: Duration) -> Duration {
-        self.all.iter().map(|uplink| uplink.contact.lease).fold(own, Duration::min)
+        self.all.iter().map(|uplink| uplink.lease).fold(own, Duration::min)
     }
 
     /// The voter has answered.

@@ -7,6 +7,7 @@ use crate::protocol::{
     CampaignError, Config, Denial, Output, Time,
     campaign::Backers,
     fle::{Election, Lead},
+    lease::Grantor,
     names::{Names, News},
     offer::{BackingId, ENSEMBLE, Offer, Wish},
 };
@@ -116,6 +117,8 @@ impl Node {
             lead: self.election.lead(&self.config),
             names: &self.names,
             config: &self.config,
+            now: self.now.monotonic,
+            stored_lease: self.grantor.as_ref().and_then(Grantor::stored_lease),
         };
         self.campaigns.answer(self.now, &backers, &mut self.outputs);
     }
@@ -125,19 +128,26 @@ struct Elections<'a> {
     lead: Option<Lead>,
     names: &'a Names,
     config: &'a Config,
+    now: Time,
+    /// A voter's promises to itself last as long as its process, and an application can outlive that.
+    stored_lease: Option<Duration>,
 }
 
 impl Backers for Elections<'_> {
     fn until(&self, backing: BackingId) -> Time {
         match backing {
             ENSEMBLE => self.lead.map_or(Time::default(), |lead| lead.until),
-            _ => self.names.backed_until(backing),
+            _ => {
+                let covered = self.stored_lease.map_or(Time::NEVER, |stored| self.now + stored);
+                self.names.backed_until(backing).min(covered)
+            }
         }
     }
 
     fn shortest_lease(&self) -> Duration {
         self.names
             .shortest_lease(self.config)
+            .min(self.stored_lease.unwrap_or(Duration::MAX))
             .min(self.lead.map_or(Duration::MAX, |lead| lead.shortest_lease))
     }
 }

@@ -328,6 +328,7 @@ impl Node {
             }
             Input::Changes(stream, changes) => self.campaigns.apply(self.now, stream, changes),
             Input::CampaignClosed(stream) => self.campaigns.close(stream),
+            Input::LifelineClosed(stream) => self.campaigns.lifeline_closed(stream, outputs),
             Input::ShutDown => {
                 self.lifecycle.shut_down();
                 self.names.shut_down();

@@ -49,7 +49,13 @@ impl Intruder {
         };
         Self {
             peer,
-            status: Status { standing, accepted: 1 << 48, leader: None, allowance: 1 << 52 },
+            status: Status {
+                standing,
+                accepted: 1 << 48,
+                leader: None,
+                allowance: 1 << 52,
+                stored_lease: Some(Duration::ZERO),
+            },
             notices: VecDeque::new(),
         }
     }

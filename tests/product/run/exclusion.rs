@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::{PLAIN, alone, child_of, is_running, run, run_with, send, successor_of, working};
 use crate::{
     applications::campaigning,
-    harness::{Process, assert_contains, binary, network::shell, output, throughout, until},
+    harness::{Node, Process, assert_contains, binary, network::shell, output, throughout, until},
 };
 
 /// Keeps a failing test from leaving a worker behind.
@@ -19,6 +19,14 @@ impl Drop for Worker {
             send(self.0 as u32, Signal::KILL);
         }
     }
+}
+
+/// For when nobody is left to wait for process `id`. Once it has been sent SIGKILL it runs none of
+/// its code, though the kernel closes its descriptors before it is a zombie.
+fn successor_of_killed(id: i32, node: &Node) -> Process {
+    let rules = "/^State:.[^ZX]/ { alive = 1 } /^ShdPnd:.*[13579bdf]..$/ { alive = 0 }";
+    let is_alive = format!("cat /proc/{id}/status | awk '{rules} END {{ exit !alive }}'");
+    run(node, &format!("{is_alive} && echo overlap; {PLAIN}"))
 }
 
 #[tokio::test]
@@ -33,7 +41,7 @@ async fn the_kernel_ends_the_program_when_run_and_its_keeper_both_fail() {
         let cluster = campaigning();
         let first = run(&cluster[1], script);
         let worker = Worker(working(&first, 0).await.1);
-        let second = successor_of(worker.0, &cluster[2]);
+        let second = successor_of_killed(worker.0, &cluster[2]);
         cluster[1].sees_eligible(2).await;
         let both = [child_of(first.id()), first.id()];
         // So that neither sees the other go.
@@ -164,7 +172,8 @@ async fn drain_timeout_is_the_limit_under_a_long_lease() {
         working(&stubborn, 1).await.0
     });
     assert!(handover.await.expect("it waited for the grant's end") > epoch);
-    assert_contains(&stubborn.log(), &["handing over", "drain_timeout is over"]);
+    stubborn.logs("drain_timeout is over").await;
+    assert_contains(&stubborn.log(), &["handing over"]);
 }
 
 #[tokio::test]
@@ -217,5 +226,30 @@ async fn a_program_that_finishes_while_run_is_frozen_is_not_run_again() {
         first.signal(Signal::CONT);
         assert_eq!(first.exit_code().await, 7);
         assert_eq!(first.log().matches("working").count(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_killed_run_is_replaced_as_soon_as_its_program_is_gone() {
+    let cluster = crate::lifeline::patient().await;
+    // As daemons do, the second closes what it has inherited.
+    let closing = r#"for n in $(ls /proc/$$/fd); do [ $n -gt 2 ] && eval "exec $n>&-"; done"#;
+    for (before, with_keeper) in
+        [("true", false), ("true", true), (closing, false), (closing, true)]
+    {
+        let first =
+            run_with(&cluster[1], &["bash", "-c", &format!("{before}; sh -c '{PLAIN}'; true")]);
+        let worker = Worker(working(&first, 0).await.1);
+        let mut second = successor_of_killed(worker.0, &cluster[2]);
+        cluster[1].sees_eligible(2).await;
+        let victims = [child_of(first.id()), first.id()];
+        let (victims, killed) = (&victims[usize::from(!with_keeper)..], std::time::Instant::now());
+        victims.iter().for_each(|id| send(*id, Signal::STOP));
+        victims.iter().for_each(|id| send(*id, Signal::KILL));
+        working(&second, 0).await;
+        assert!(killed.elapsed() < Duration::from_secs(5), "it waited for the grant to end");
+        assert!(!second.log().contains("overlap"), "{before} {with_keeper}");
+        second.signal(Signal::TERM);
+        second.exit_code().await;
     }
 }

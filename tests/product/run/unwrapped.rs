@@ -83,7 +83,14 @@ async fn the_program_inherits_what_it_would_without_run() {
         for program in [
             // The first 32 signals; the C library keeps the next for itself.
             &["grep", "-oP", r"^(SigBlk|SigIgn):\s.{8}\K.*|^Umask.*", "/proc/self/status"][..],
-            &["sh", "-c", "ls /proc/self/fd; ulimit -n; cat; env | grep -v ^ELECTD_EPOCH= | sort"],
+            &["sh", "-c", r"find /proc/self/fd/ ! -lname 'socket:*' -printf '%f\n'"],
+            // One socket more: the lifeline.
+            &[
+                "sh",
+                "-c",
+                "echo $(($(ls -l /proc/self/fd | grep -c socket:) ${ELECTD_EPOCH:+- 1}))",
+            ],
+            &["sh", "-c", "ulimit -n; cat; env | grep -v ^ELECTD_EPOCH= | sort"],
         ] {
             let stdout = |wrapper: &[String]| {
                 let mut command = Command::new("sh");

@@ -290,7 +290,7 @@ impl Registry {
 
     fn open_up(&mut self, step: &mut Step) {
         let now = step.now.monotonic;
-        if self.phase == Phase::Starting && step.grantor.serves_names() {
+        if self.phase == Phase::Starting && step.grantor.can_grant() {
             self.phase = Phase::Opening { since: now };
             let (waiting, floor): (Vec<_>, _) =
                 (self.sessions.at_stage(Stage::Asked).collect(), self.floor(step));
