@@ -20,6 +20,7 @@ type campaigns struct {
 	reconnecting sync.WaitGroup
 
 	mutex sync.Mutex
+	clock func() time.Duration
 	// now is when the mutex was taken.
 	now time.Duration
 	// deferred runs after the mutex is let go. Cancelling a context calls its parent, which may be a work's.
@@ -57,6 +58,7 @@ func newCampaigns(route *route, settings settings) *campaigns {
 		taken:    map[string]*hold{},
 		ending:   map[*hold]struct{}{},
 		due:      never,
+		clock:    uptime,
 		settled:  make(chan struct{}, 1),
 	}
 	c.life, c.endLife = context.WithCancel(context.Background())
@@ -66,7 +68,7 @@ func newCampaigns(route *route, settings settings) *campaigns {
 // lock also ends what has run out, so nobody sees a state that is behind the clock.
 func (c *campaigns) lock() {
 	c.mutex.Lock()
-	if c.now = uptime(); c.now >= c.due {
+	if c.now = c.clock(); c.now >= c.due {
 		c.expire()
 	}
 }
