@@ -8,7 +8,7 @@ import grpc
 from . import _messages
 from ._arguments import check_integer, check_name
 from ._clock import PATIENCE
-from ._errors import Closed, Error
+from ._errors import Closed
 from ._route import Route, method
 from ._values import State, read_state
 
@@ -70,21 +70,16 @@ class Calls:
         answer = None
         try:
             # An old node would change its own election, so it is found out first.
-            if changes:
-                ask = method(channel.unary_unary, "CurrentVote")
-                if not ask(_messages.CurrentVoteRequest(), timeout=PATIENCE).state.election:
-                    self._route.check_repeated(changes, "")
+            if changes and not _ask_own_name(channel):
+                self._route.check_repeated(changes, "")
             answer = method(channel.unary_unary, name)(request, timeout=timeout)
             return answer
-        except (grpc.RpcError, ValueError) as failure:
-            error: Error
-            if self._is_closed:
-                error = Closed("the client is closed")
-            elif isinstance(failure, grpc.RpcError):
-                error = self._route.explain(failure, name)
-            else:
-                raise
-            raise error from None
+        except grpc.RpcError as failure:
+            error = self._route.explain(failure, name, lambda: not timeout and _is_there(channel))
+            raise Closed("the client is closed") if self._is_closed else error from None
+        except ValueError as failure:
+            # This is how gRPC refuses a call on a channel that was closed meanwhile.
+            raise Closed("the client is closed") if self._is_closed else failure from None
         finally:
             with self._lock:
                 self._busy.remove(channel)
@@ -92,3 +87,16 @@ class Calls:
                     self._idle.append(channel)
                 else:
                     channel.close()
+
+
+def _ask_own_name(channel: Any) -> str:
+    ask = method(channel.unary_unary, "CurrentVote")
+    return str(ask(_messages.CurrentVoteRequest(), timeout=PATIENCE).state.election)
+
+
+def _is_there(channel: Any) -> bool:
+    try:
+        _ask_own_name(channel)
+    except (grpc.RpcError, ValueError):
+        return False
+    return True

@@ -51,6 +51,7 @@ class Engine:
         self._own_name = ""
         self._trouble: Error | None = None
         self._running: set[str] = set()
+        self._timekeeper: int | None = None
         self._alarm = inf
         # Wakes the timekeeper. Unlike a lock, it may be used from a signal handler.
         self._bell: SimpleQueue[None] = SimpleQueue()
@@ -70,7 +71,7 @@ class Engine:
 
     def enter(self, ticket: Ticket) -> None:
         self.check_open()
-        with self._step():
+        with self.lock, self._step():
             ticket.name = ticket.name or self._own_name
             self._start(self._keep_time)
             self._turns.enter(ticket)
@@ -78,24 +79,24 @@ class Engine:
 
     def take(self, ticket: Ticket) -> Hold | None:
         self.check_open()
-        with self._step():
+        with self.lock, self._step():
             return self._turns.take(ticket)
 
     def leave(self, ticket: Ticket) -> None:
         if not self.is_inherited():
-            with self._step():
+            with self.lock, self._step():
                 self._turns.leave(ticket, now())
 
     def release(self, hold: Hold) -> None:
         if not self.is_inherited():
-            with self._step():
+            with self.lock, self._step():
                 self._turns.release(hold)
 
     def expire(self) -> float:
         """Tells each hold whose time has come, and returns when that may next be so."""
         if self.is_inherited():
             return inf
-        with self._step():
+        with self.lock, self._step():
             return self._next_expiry()
 
     def timeout(self, ticket: Ticket, seconds: float) -> Timeout:
@@ -116,27 +117,26 @@ class Engine:
 
     @contextmanager
     def _step(self) -> Iterator[None]:
-        """Every change is made in one: after what is overdue, and before waking whom it concerns."""
-        with self.lock:
-            turns = self._turns
-            for stream in turns.streams:
-                stream.expire(now())
-            try:
-                yield
-            finally:
-                for stream in [s for s in turns.streams if s.is_over and not s.unreleased]:
-                    turns.streams.remove(stream)
-                    # The only place that closes one: no work is left, and no grant can follow.
-                    if (lifeline := self._lifelines.pop(stream, None)) is not None:
-                        os.close(lifeline)
-                if turns.stream and turns.stream.request_due() <= now():
-                    self._sendable.notify_all()
-                if self._is_flushed():
-                    self._flushed.notify_all()
-                is_timekeeper = threading.current_thread().name == "electd_keep_time"
-                if not is_timekeeper and (self._must_stop or self._next_alarm() < self._alarm):
-                    self._alarm = -inf
-                    self._bell.put(None)
+        """Every change is made in one: after what is overdue, and before waking whom it concerns.
+
+        The caller takes the lock itself, since Ctrl-C could strand one inside a generator.
+        """
+        for stream in self._turns.streams:
+            stream.expire(now())
+        yield
+        turns = self._turns
+        for stream in [each for each in turns.streams if each.is_over and not each.unreleased]:
+            turns.streams.remove(stream)
+            # The only place that closes one: no work is left, and no grant can follow.
+            if (lifeline := self._lifelines.pop(stream, None)) is not None:
+                os.close(lifeline)
+        if turns.stream and turns.stream.request_due() <= now():
+            self._sendable.notify_all()
+        if self._is_flushed():
+            self._flushed.notify_all()
+        is_urgent = self._must_stop or self._next_alarm() < self._alarm
+        if is_urgent and threading.get_ident() != self._timekeeper and self._bell.empty():
+            self._bell.put(None)
 
     def _start(self, job: Callable[[], None]) -> None:
         """Unless it is running. A job takes itself out of `_running`, under the lock."""
@@ -157,9 +157,9 @@ class Engine:
 
     def _keep_time(self) -> None:
         atexit.register(self._flush)
-        turns = self._turns
+        self._timekeeper, turns = threading.get_ident(), self._turns
         while True:
-            with self._step():
+            with self.lock, self._step():
                 if self._must_stop and not turns.is_stopped:
                     turns.stop(now())
                 if (stream := turns.stream) and now() >= stream.silent_at():
@@ -175,8 +175,6 @@ class Engine:
                 self._alarm = alarm = self._next_alarm()
             with suppress(Empty):
                 self._bell.get(timeout=until(alarm))
-                while True:
-                    self._bell.get_nowait()
         atexit.unregister(self._flush)
         self._finished.set()
 
@@ -214,12 +212,12 @@ class Engine:
                     raise Refused(
                         "UNIMPLEMENTED", "the node is too old for CampaignMany; upgrade it"
                     )
-                with self._step():
+                with self.lock, self._step():
                     self._own_name = name
                     self._turns.name_own_election(name)
                     self._start(self._keep_calling)
             except Error as error:
-                with self._step():
+                with self.lock, self._step():
                     self._report(error, [""])
                 self._finished.wait(RETRY)
             with self.lock:
@@ -228,7 +226,7 @@ class Engine:
 
     def _keep_calling(self) -> None:
         while True:
-            with self._step():
+            with self.lock, self._step():
                 if not any(self._turns.waiting):
                     return self._running.remove(self._keep_calling.__name__)
                 stream = self._turns.open_stream()
@@ -244,7 +242,7 @@ class Engine:
                 # Such as a lack of threads. Without this one, nobody would ever win again.
                 log.exception("the campaigns' call failed")
                 error = self._route.unreachable(repr(failure))
-            with self._step():
+            with self.lock, self._step():
                 self._hang_up(stream, error)
             self._finished.wait(RETRY)
 
@@ -255,7 +253,7 @@ class Engine:
                 return
             self._call = call
         for answer in call:
-            with self._step():
+            with self.lock, self._step():
                 if stream.is_over:
                     return
                 is_offered = self._wants_lifeline and answer.HasField("lifeline")

@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,14 +82,17 @@ class Route:
     def unreachable(self, cause: str) -> Unreachable:
         return Unreachable(f"cannot reach electd at {self._endpoint}: {cause}")
 
-    def explain(self, failure: Any, name: str) -> Error:
-        """The error for a failed call of the method `name`."""
+    def explain(
+        self, failure: Any, name: str, is_there: Callable[[], bool] = lambda: False
+    ) -> Error:
+        """The error for a failed call of the method `name`.
+
+        gRPC makes up some of the codes that a node answers with. `is_there` tells the two apart.
+        """
         code, details = failure.code().name, failure.details() or ""
         if code == "UNIMPLEMENTED":
             return Refused(code, f"the node at {self._endpoint} is too old for {name}; upgrade it")
-        # gRPC makes up these codes too, but only an answer has metadata.
-        is_answer = failure.initial_metadata() or failure.trailing_metadata()
-        if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED") and not is_answer:
+        if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED") and not is_there():
             return self.unreachable(details)
         return Refused(code, details)
 

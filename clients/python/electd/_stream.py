@@ -80,6 +80,15 @@ class Stream:
         """Returns the new holds. Each must be released, also if it has already been asked to stop."""
         # First, so that what anyone may have seen invalid is not extended.
         self.expire(now)
+        sent = self._sent_at(answer.sequence)
+        if sent is not None:
+            self._interval = max(seconds(answer.heartbeat_interval), 0) or RETRY
+            if answer.HasField("drain_timeout"):
+                self._drain_timeout = min(seconds(answer.drain_timeout), _LONGEST_DRAIN)
+        # A drain that is shorter than the last grant comes together with the revocation.
+        for asked in answer.stop_requested:
+            if hold := self._find(asked):
+                self.drain(hold, now)
         for revoked in answer.revoked:
             if hold := self._find(revoked):
                 self._cut_off(hold)
@@ -87,11 +96,7 @@ class Stream:
                 self._unsent[revoked.election, revoked.epoch] = None
         if not self.holds:
             self._term = Term()
-        sent = self._sent_at(answer.sequence)
         if sent is not None:
-            self._interval = max(seconds(answer.heartbeat_interval), 0) or RETRY
-            if answer.HasField("drain_timeout"):
-                self._drain_timeout = min(seconds(answer.drain_timeout), _LONGEST_DRAIN)
             self._term.extend(sent + seconds(answer.valid_for), self._interval, now)
         new = []
         for granted in filter(self._is_new, answer.granted):
@@ -103,9 +108,6 @@ class Stream:
             self.holds[hold.election] = hold
             self.unreleased.add(hold)
             new.append(hold)
-        for asked in answer.stop_requested:
-            if hold := self._find(asked):
-                self.drain(hold, now)
         return new
 
     def drain(self, hold: Hold, now: float) -> None:

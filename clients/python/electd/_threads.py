@@ -23,6 +23,12 @@ from ._watches import PrefixWatch, StateWatch, View, Watch
 log = logging.getLogger("electd")
 
 
+def _timeout(deadline: float) -> float:
+    """Python misses a signal that comes just as a wait begins, until the main thread runs again."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return min(until(deadline), 0.1 if is_main else inf)
+
+
 class _Bell:
     """Wakes one thread. It may be rung from a signal handler, and Ctrl-C interrupts the wait."""
 
@@ -35,7 +41,7 @@ class _Bell:
 
     def wait(self, deadline: float) -> None:
         with suppress(Empty):
-            self._rings.get(timeout=until(deadline))
+            self._rings.get(timeout=_timeout(deadline))
 
 
 class Guard(BaseGuard):
@@ -50,7 +56,7 @@ class Guard(BaseGuard):
         """Sleeps that long, or until a stop is requested. Returns whether to go on working."""
         wakes = now() + check_seconds(seconds, "the sleep")
         while not self.stop_requested and now() < wakes:
-            self._asked.wait(until(wakes))
+            self._asked.wait(_timeout(wakes))
         return not self.stop_requested and self.valid
 
 

@@ -24,7 +24,7 @@ _KEEPALIVE = {"nanos": 250_000_000}
 _SILENCE = 1.0
 _RETRY = 0.2
 # Another connection would be told the same.
-_FINAL = ("INVALID_ARGUMENT", "PERMISSION_DENIED")
+_FINAL = ("INVALID_ARGUMENT", "PERMISSION_DENIED", "UNIMPLEMENTED")
 
 View = TypeVar("View")
 
