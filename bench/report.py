@@ -1,6 +1,6 @@
 """The comparison as a table and a chart."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from statistics import median
 
@@ -27,10 +27,12 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 3 else f"{value:.2f}"
 
 
-def table(results: compare.Results, rows: Iterable[str] = COMPARED) -> str:
+def table(
+    results: compare.Results, rows: Iterable[str] = COMPARED, systems: Collection[str] = COLOURS
+) -> str:
     """Each cell is the median, then the worst run. A variant of electd gets a row of its own."""
     columns = [
-        name for name in COLOURS if name == "electd" or any(name in row for row in results.values())
+        name for name in systems if name == "electd" or any(name in row for row in results.values())
     ]
     lines = ["| | " + " | ".join(columns) + " |", "|---" + "|--:" * len(columns) + "|"]
     for row in rows:
@@ -41,7 +43,7 @@ def table(results: compare.Results, rows: Iterable[str] = COMPARED) -> str:
         }
         if cells:
             lines.append(f"| {row} | " + " | ".join(cells.get(name, "") for name in columns) + " |")
-        for variant in (name for name in cells if name not in COLOURS):
+        for variant in (name for name in cells if name not in systems):
             lines.append(f"| ↳ {variant} | {cells[variant]} |" + " |" * (len(columns) - 1))
     return "\n".join(lines) + "\n"
 
