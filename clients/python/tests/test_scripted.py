@@ -27,9 +27,9 @@ class Campaigns(unittest.TestCase):
         return campaign, entering.result(PATIENCE), call
 
     def test_it_bids_only_while_somebody_waits(self) -> None:
+        _, _, call = self.win("other")
         with self.assertRaisesRegex(TimeoutError, "did not win 'a' within 0.05 s"):
             self.client.campaign("a", timeout=0.05).__enter__()
-        call = self.node.call()
         call.until("the withdrawal", lambda: any("a" in each.withdrawn for each in call.requests))
         call.answer(granted=[{"election": "a", "epoch": 1}])
         call.until("a grant that crossed it is given back", lambda: call.stopped() == [("a", 1)])
