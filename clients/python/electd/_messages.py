@@ -2,7 +2,7 @@
 # ruff: noqa
 # fmt: off
 # mypy: ignore-errors
-from google.protobuf import descriptor_pb2, duration_pb2, message_factory
+from google.protobuf import descriptor_pb2, message_factory, duration_pb2
 
 _FILES = [
     duration_pb2.DESCRIPTOR.serialized_pb,
