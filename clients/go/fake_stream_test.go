@@ -102,6 +102,7 @@ func (s *stream) settle() {
 	s.fake.t.Helper()
 	s.send(&answer{ValidFor: durationpb.New(0), Granted: holds("stray", 1)})
 	s.await("withdrawn stray", "stopped stray 1")
+	s.send(&answer{ValidFor: durationpb.New(0)}) // Or unanswered requests would hold up the next change.
 }
 
 // heartbeat lets a beat pass, and waits for the request that follows.
