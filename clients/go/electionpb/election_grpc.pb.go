@@ -37,6 +37,11 @@ type ElectionServiceClient interface {
 	CampaignMany(ctx context.Context, opts ...grpc.CallOption) (ElectionService_CampaignManyClient, error)
 	// The leader of each election whose name has a prefix, then each change.
 	WatchElections(ctx context.Context, in *WatchElectionsRequest, opts ...grpc.CallOption) (ElectionService_WatchElectionsClient, error)
+	// Has this node hand over all that it leads and win nothing, until it is uncordoned or restarted.
+	// It goes on voting. Returns once it leads nothing.
+	Cordon(ctx context.Context, in *CordonRequest, opts ...grpc.CallOption) (*CordonResponse, error)
+	// The last changes of leader that this node saw, oldest first, and why each happened.
+	ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (*ListChangesResponse, error)
 }
 
 type electionServiceClient struct {
@@ -209,6 +214,24 @@ func (x *electionServiceWatchElectionsClient) Recv() (*WatchElectionsResponse, e
 	return m, nil
 }
 
+func (c *electionServiceClient) Cordon(ctx context.Context, in *CordonRequest, opts ...grpc.CallOption) (*CordonResponse, error) {
+	out := new(CordonResponse)
+	err := c.cc.Invoke(ctx, "/electd.v1.ElectionService/Cordon", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *electionServiceClient) ListChanges(ctx context.Context, in *ListChangesRequest, opts ...grpc.CallOption) (*ListChangesResponse, error) {
+	out := new(ListChangesResponse)
+	err := c.cc.Invoke(ctx, "/electd.v1.ElectionService/ListChanges", in, out, opts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ElectionServiceServer is the server API for ElectionService service.
 // All implementations must embed UnimplementedElectionServiceServer
 // for forward compatibility
@@ -233,6 +256,11 @@ type ElectionServiceServer interface {
 	CampaignMany(ElectionService_CampaignManyServer) error
 	// The leader of each election whose name has a prefix, then each change.
 	WatchElections(*WatchElectionsRequest, ElectionService_WatchElectionsServer) error
+	// Has this node hand over all that it leads and win nothing, until it is uncordoned or restarted.
+	// It goes on voting. Returns once it leads nothing.
+	Cordon(context.Context, *CordonRequest) (*CordonResponse, error)
+	// The last changes of leader that this node saw, oldest first, and why each happened.
+	ListChanges(context.Context, *ListChangesRequest) (*ListChangesResponse, error)
 	mustEmbedUnimplementedElectionServiceServer()
 }
 
@@ -263,6 +291,12 @@ func (UnimplementedElectionServiceServer) CampaignMany(ElectionService_CampaignM
 }
 func (UnimplementedElectionServiceServer) WatchElections(*WatchElectionsRequest, ElectionService_WatchElectionsServer) error {
 	return status.Errorf(codes.Unimplemented, "method WatchElections not implemented")
+}
+func (UnimplementedElectionServiceServer) Cordon(context.Context, *CordonRequest) (*CordonResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method Cordon not implemented")
+}
+func (UnimplementedElectionServiceServer) ListChanges(context.Context, *ListChangesRequest) (*ListChangesResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method ListChanges not implemented")
 }
 func (UnimplementedElectionServiceServer) mustEmbedUnimplementedElectionServiceServer() {}
 
@@ -443,6 +477,42 @@ func (x *electionServiceWatchElectionsServer) Send(m *WatchElectionsResponse) er
 	return x.ServerStream.SendMsg(m)
 }
 
+func _ElectionService_Cordon_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CordonRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ElectionServiceServer).Cordon(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/electd.v1.ElectionService/Cordon",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ElectionServiceServer).Cordon(ctx, req.(*CordonRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ElectionService_ListChanges_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListChangesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ElectionServiceServer).ListChanges(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: "/electd.v1.ElectionService/ListChanges",
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ElectionServiceServer).ListChanges(ctx, req.(*ListChangesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 var _ElectionService_serviceDesc = grpc.ServiceDesc{
 	ServiceName: "electd.v1.ElectionService",
 	HandlerType: (*ElectionServiceServer)(nil),
@@ -462,6 +532,14 @@ var _ElectionService_serviceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListMembers",
 			Handler:    _ElectionService_ListMembers_Handler,
+		},
+		{
+			MethodName: "Cordon",
+			Handler:    _ElectionService_Cordon_Handler,
+		},
+		{
+			MethodName: "ListChanges",
+			Handler:    _ElectionService_ListChanges_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{
