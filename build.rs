@@ -17,16 +17,21 @@ fn main() -> Result<(), Box<dyn Error>> {
         generator.clone().compile_fds(protox::compile(["peer.proto"], ["proto"])?)?;
 
         // `/state` and `--json` show these with the API's field names.
-        for message in ["Node", "Vote", "State", "Member", "Leadership"] {
+        for message in ["Node", "Vote", "State", "Member", "Leadership", "Change"] {
             generator = generator.message_attribute(message, "#[derive(serde::Serialize)]");
         }
         let role = r#"#[serde(serialize_with = "super::json::role")]"#;
-        let seconds =
-            r#"#[serde(rename = "round_trip_seconds", serialize_with = "super::json::seconds")]"#;
+        let seconds = |name| {
+            format!(
+                r#"#[serde(rename = "{name}_seconds", serialize_with = "super::json::seconds")]"#
+            )
+        };
         generator = generator
             .field_attribute("Vote.state", role)
             .field_attribute("State.role", role)
-            .field_attribute("Member.round_trip", seconds)
+            .field_attribute("Member.round_trip", seconds("round_trip"))
+            .field_attribute("Change.gap", seconds("gap"))
+            .field_attribute("Change.time", r#"#[serde(serialize_with = "super::json::time")]"#)
             .build_server(true);
     }
     Ok(generator.compile_fds(public)?)

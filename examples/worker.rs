@@ -14,7 +14,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Err("usage: worker ELECTD_ENDPOINT STORE_ADDRESS NAME".into());
     };
     let mut store = TcpStream::connect(store).await?;
-    let mut campaign = Client::new(endpoint)?.campaign();
+    let mut campaign = Client::new(endpoint)?.with_lifeline().campaign();
     loop {
         let guard = campaign.won().await?;
         let work = async {

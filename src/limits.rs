@@ -40,6 +40,8 @@ pub const MEMORY_PER_NAME: usize = 1_024;
 pub const TOPICS: usize = 40_000;
 /// `WatchState` and `WatchElections` streams on one gRPC listener. Below [`CALLS`], so other calls still get through.
 pub const WATCHERS: usize = 16_384;
+/// Changes in one answer of `ListChanges`.
+pub const CHANGES: usize = 256;
 /// The fastest keep-alive that a watcher may ask for.
 pub const KEEPALIVE: Duration = Duration::from_millis(50);
 /// A silent gRPC client is pinged after this long, and dropped after as long again.

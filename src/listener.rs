@@ -18,11 +18,12 @@ use prometheus_client::metrics::counter::Counter;
 use socket2::{Domain, Socket, Type};
 use tokio::{
     net::{TcpListener, UnixListener},
+    sync::mpsc::{UnboundedReceiver, unbounded_channel},
     time::Instant,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::transport::{Stream, unix_path};
+use crate::transport::{Door, Stream, unix_path};
 
 /// Where to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub enum Address {
     /// This port on IPv4 and, where the machine has it, IPv6.
     Everywhere(u16),
     Unix(PathBuf),
+    /// Only this process can connect, through a [`Door`].
+    Inside,
 }
 
 impl Address {
@@ -39,7 +42,7 @@ impl Address {
         match self {
             Self::Tcp(address) => address.ip().to_canonical().is_loopback(),
             Self::Everywhere(_) => false,
-            Self::Unix(_) => true,
+            Self::Unix(_) | Self::Inside => true,
         }
     }
 }
@@ -68,14 +71,21 @@ impl fmt::Display for Address {
             Self::Tcp(address) => address.fmt(formatter),
             Self::Everywhere(port) => write!(formatter, ":{port}"),
             Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
+            Self::Inside => formatter.write_str("off"),
         }
     }
+}
+
+#[derive(Debug)]
+enum Source {
+    Socket(Socket),
+    Inside(Door, UnboundedReceiver<Stream>),
 }
 
 /// A socket that is bound but belongs to no runtime yet.
 #[derive(Debug)]
 pub struct Bound {
-    socket: Socket,
+    source: Source,
     /// With the port that the system chose, if it was 0.
     pub address: Address,
 }
@@ -89,15 +99,26 @@ impl Bound {
 
     /// Bounds what the kernel holds for each caller, which counts towards a container's memory.
     pub fn with_small_buffers(self) -> io::Result<Self> {
-        if !matches!(self.address, Address::Unix(_)) {
-            self.socket.set_recv_buffer_size(64 * 1024)?;
-            crate::os::limit_unsent(&self.socket, 16 * 1024)?;
+        if let (Source::Socket(socket), Address::Tcp(_)) = (&self.source, &self.address) {
+            socket.set_recv_buffer_size(64 * 1024)?;
+            crate::os::limit_unsent(socket, 16 * 1024)?;
         }
         Ok(self)
     }
 
+    pub fn door(&self) -> Option<Door> {
+        if let Source::Inside(door, _) = &self.source { Some(door.clone()) } else { None }
+    }
+
     fn bind(address: &Address) -> io::Result<Self> {
         let (socket, address) = match address {
+            Address::Inside => {
+                let (door, arrivals) = unbounded_channel();
+                return Ok(Self {
+                    source: Source::Inside(door, arrivals),
+                    address: Address::Inside,
+                });
+            }
             Address::Tcp(address) => bind_tcp(*address)?,
             Address::Everywhere(port) => {
                 match bind_tcp((std::net::Ipv6Addr::UNSPECIFIED, *port).into()) {
@@ -124,7 +145,7 @@ impl Bound {
         };
         socket.listen(4096)?;
         socket.set_nonblocking(true)?;
-        Ok(Self { socket, address })
+        Ok(Self { source: Source::Socket(socket), address })
     }
 }
 
@@ -197,7 +218,7 @@ impl Drop for Ticket {
 
 pub struct Accepted {
     pub stream: Stream,
-    /// `None` on a Unix socket.
+    /// `None` but on TCP.
     pub from: Option<SocketAddr>,
     pub ticket: Ticket,
 }
@@ -206,6 +227,7 @@ pub struct Accepted {
 enum Acceptor {
     Tcp(TcpListener),
     Unix(UnixListener),
+    Inside(UnboundedReceiver<Stream>),
 }
 
 #[derive(Debug)]
@@ -229,9 +251,12 @@ impl Listener {
         unproven_limit: usize,
         dropped: Counter,
     ) -> io::Result<Self> {
-        let acceptor = match bound.address {
-            Address::Unix(_) => Acceptor::Unix(UnixListener::from_std(bound.socket.into())?),
-            _ => Acceptor::Tcp(TcpListener::from_std(bound.socket.into())?),
+        let acceptor = match (bound.source, &bound.address) {
+            (Source::Inside(_, arrivals), _) => Acceptor::Inside(arrivals),
+            (Source::Socket(socket), Address::Unix(_)) => {
+                Acceptor::Unix(UnixListener::from_std(socket.into())?)
+            }
+            (Source::Socket(socket), _) => Acceptor::Tcp(TcpListener::from_std(socket.into())?),
         };
         Ok(Self {
             acceptor,
@@ -264,8 +289,12 @@ impl Listener {
         }
     }
 
-    async fn accept_any(&self) -> io::Result<(Stream, Option<SocketAddr>)> {
-        match &self.acceptor {
+    async fn accept_any(&mut self) -> io::Result<(Stream, Option<SocketAddr>)> {
+        match &mut self.acceptor {
+            Acceptor::Inside(arrivals) => match arrivals.recv().await {
+                Some(stream) => Ok((stream, None)),
+                None => std::future::pending().await,
+            },
             Acceptor::Unix(listener) => Ok((Box::new(listener.accept().await?.0), None)),
             Acceptor::Tcp(listener) => {
                 let (stream, from) = listener.accept().await?;

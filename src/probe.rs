@@ -1,6 +1,6 @@
-//! An HTTP health check that reaches the kubelet's verdict.
+//! Health checks that reach the kubelet's verdict, and when a run of them changes one's mind.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -10,13 +10,51 @@ use hyper::body::Incoming;
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 
+use tokio::{
+    net::TcpStream,
+    time::{MissedTickBehavior, timeout},
+};
+use tokio_stream::Stream;
+
 use crate::text::root_cause;
 
 /// The kubelet's limits.
 const REDIRECTS: usize = 10;
 const BODY: usize = 10 * 1024;
 
-/// A URL to check.
+pub const INTERVAL: Duration = Duration::from_millis(500);
+/// So that one slow answer causes no handover.
+pub const FAILURES_TO_FALL: u32 = 3;
+/// So that an application that flaps does not keep winning.
+const PASSES_TO_RISE: u32 = 6;
+
+/// Checks for ever, and gives the first outcome, then each change of verdict.
+pub fn verdicts<F: Future<Output = Result<(), String>>>(
+    interval: Duration,
+    mut check: impl FnMut() -> F,
+) -> impl Stream<Item = Result<(), String>> + Unpin {
+    Box::pin(async_stream::stream! {
+        let mut interval = tokio::time::interval(interval);
+        interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // An application that has yet to fall needs to pass only once.
+        let (mut well, mut needed, mut streak, mut is_first) = (false, 1, 0, true);
+        loop {
+            interval.tick().await;
+            let outcome = check().await;
+            streak = if outcome.is_ok() == well { 0 } else { streak + 1 };
+            let has_changed = streak == needed;
+            if has_changed {
+                well = !well;
+                (needed, streak) = (if well { FAILURES_TO_FALL } else { PASSES_TO_RISE }, 0);
+            }
+            if std::mem::take(&mut is_first) || has_changed {
+                yield outcome;
+            }
+        }
+    })
+}
+
+/// An http:// URL to request, or a tcp:// one to connect to.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Probe {
     /// Without a user or a password.
@@ -36,11 +74,12 @@ impl FromStr for Probe {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        const SHAPE: &str = "is not an http:// URL, such as http://127.0.0.1:8080/healthz; \
+        const SHAPE: &str = "is not an http:// URL, such as http://127.0.0.1:8080/healthz, nor tcp://HOST:PORT; \
                              in a password or a path, write special characters as %XX";
         let text = utf8_percent_encode(text, CONTROLS).to_string();
         let given: Uri = text.parse().map_err(|_| SHAPE)?;
-        let authority = given.authority().filter(|_| given.scheme_str() == Some("http"));
+        let is_tcp = given.scheme_str().is_some_and(|scheme| scheme.eq_ignore_ascii_case("tcp"));
+        let authority = given.authority().filter(|_| is_tcp || given.scheme_str() == Some("http"));
         let authority = authority.filter(|authority| !authority.host().is_empty()).ok_or(SHAPE)?;
         let (user, server) = match authority.as_str().rsplit_once('@') {
             Some((user, server)) => (Some(user), server),
@@ -50,6 +89,13 @@ impl FromStr for Probe {
         let port = server[authority.host().len()..].trim_start_matches(':');
         if !port.is_empty() && !port.parse::<u16>().is_ok_and(|port| port != 0) {
             return Err("its port is not from 1 to 65535; in a password, write / ? and # as %XX");
+        }
+        if is_tcp {
+            let is_bare = user.is_none()
+                && !port.is_empty()
+                && given.path_and_query().is_none_or(|rest| rest == "/");
+            let url = format!("tcp://{server}").parse().ok().filter(|_| is_bare).ok_or(SHAPE)?;
+            return Ok(Self { url, authorization: None });
         }
         let query = given.query().map(|query| format!("?{query}")).unwrap_or_default();
         let url = format!("http://{server}{}{query}", without_dots(given.path()));
@@ -79,8 +125,27 @@ fn without_dots(path: &str) -> String {
 }
 
 impl Probe {
-    /// Gives the problem, unless the last status is from 200 to 399.
-    pub async fn check(&self) -> Result<(), String> {
+    /// Gives the problem, unless the connection is accepted, or the last status is from 200 to 399.
+    pub async fn check(&self, patience: Duration) -> Result<(), String> {
+        let check = async {
+            match self.url.authority().filter(|_| self.is_tcp()) {
+                Some(server) => TcpStream::connect(server.as_str())
+                    .await
+                    .map(drop)
+                    .map_err(|error| root_cause(&error)),
+                None => self.follow_redirects().await,
+            }
+        };
+        timeout(patience, check)
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {patience:?}")))
+    }
+
+    fn is_tcp(&self) -> bool {
+        self.url.scheme_str() == Some("tcp")
+    }
+
+    async fn follow_redirects(&self) -> Result<(), String> {
         let mut target = self.clone();
         for _ in 0..REDIRECTS {
             let response = target.get().await?;
@@ -129,7 +194,7 @@ impl Probe {
         if next.url.authority() == Some(server) {
             next.authorization = next.authorization.or(self.authorization.clone());
         }
-        next.url.host()?.eq_ignore_ascii_case(server.host()).then_some(next)
+        (next.url.host()?.eq_ignore_ascii_case(server.host()) && !next.is_tcp()).then_some(next)
     }
 }
 

@@ -14,3 +14,6 @@ pub fn unix_path(text: &str) -> Option<PathBuf> {
     let path = text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:"))?;
     (!path.is_empty()).then(|| path.into())
 }
+
+/// Takes connections to a listener in this very process.
+pub type Door = tokio::sync::mpsc::UnboundedSender<Stream>;

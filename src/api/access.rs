@@ -34,12 +34,14 @@ const CAMPAIGN: &str = "/electd.v1.ElectionService/Campaign";
 pub const CAMPAIGN_MANY: &str = "/electd.v1.ElectionService/CampaignMany";
 
 /// Each method's path, its name in metrics, and the privilege that it needs.
-pub const METHODS: [(&str, &str, Privilege); 12] = [
+pub const METHODS: [(&str, &str, Privilege); 14] = [
     ("/electd.v1.ElectionService/CurrentVote", "CurrentVote", Privilege::Reader),
     ("/electd.v1.ElectionService/WatchState", "WatchState", Privilege::Reader),
     ("/electd.v1.ElectionService/ListMembers", "ListMembers", Privilege::Reader),
     ("/electd.v1.ElectionService/ForceReelection", "ForceReelection", Privilege::Member),
     ("/electd.v1.ElectionService/WatchElections", "WatchElections", Privilege::Reader),
+    ("/electd.v1.ElectionService/ListChanges", "ListChanges", Privilege::Reader),
+    ("/electd.v1.ElectionService/Cordon", "Cordon", Privilege::Member),
     (CAMPAIGN, "Campaign", Privilege::Local),
     (CAMPAIGN_MANY, "CampaignMany", Privilege::Local),
     ("/electd.v1.ElectionService/ReportProgress", "ReportProgress", Privilege::Local),

@@ -17,7 +17,8 @@ use crate::{
     node::{Handle, ReadError, ReelectError},
     proto::{
         CampaignManyRequest, CampaignManyResponse, CampaignRequest, CampaignResponse,
-        CurrentVoteRequest, CurrentVoteResponse, ForceReelectionRequest, ForceReelectionResponse,
+        CordonRequest, CordonResponse, CurrentVoteRequest, CurrentVoteResponse,
+        ForceReelectionRequest, ForceReelectionResponse, ListChangesRequest, ListChangesResponse,
         ListMembersRequest, ListMembersResponse, ReportProgressRequest, ReportProgressResponse,
         WatchElectionsRequest, WatchElectionsResponse, WatchStateRequest, WatchStateResponse,
         election_service_server::ElectionService,
@@ -224,7 +225,7 @@ impl ElectionService for Service {
         let successor = if name.is_empty() { Successor::Any } else { Successor::Named(name) };
         let after = self
             .node
-            .reelect(&election, successor, (if_epoch != 0).then_some(if_epoch))
+            .reelect(&election, successor, &caller, (if_epoch != 0).then_some(if_epoch))
             .await
             .map_err(|error| {
                 let code = match &error {
@@ -247,6 +248,35 @@ impl ElectionService for Service {
         Ok(Response::new(ForceReelectionResponse {
             state: Some(messages::state(&self.node.config, &election, after)),
         }))
+    }
+
+    async fn cordon(&self, request: Request<CordonRequest>) -> Reply<CordonResponse> {
+        let (caller, cordoned) = (caller(&request), request.get_ref().cordoned);
+        if !matches!(caller.controls, Scope::All) {
+            return Err(Status::permission_denied(
+                "a cordon is for all of a node's elections, and so needs a full member's certificate",
+            ));
+        }
+        tracing::info!(caller = caller.to_string(), cordoned, "Cordon");
+        let patience = self.node.handover_patience();
+        match tokio::time::timeout(patience, self.node.cordon(cordoned)).await {
+            Ok(true) => Ok(Response::new(CordonResponse {})),
+            Ok(false) => Err(shutting_down()),
+            Err(_) => Err(Status::deadline_exceeded(format!(
+                "this node still leads after {patience:?}: an application has not stopped, or it was uncordoned meanwhile"
+            ))),
+        }
+    }
+
+    async fn list_changes(
+        &self,
+        request: Request<ListChangesRequest>,
+    ) -> Reply<ListChangesResponse> {
+        let name = self.resolve(&request, &request.get_ref().election)?;
+        let changes = self.node.changes(&name);
+        let latest = &changes[changes.len().saturating_sub(limits::CHANGES)..];
+        let changes = latest.iter().map(|one| messages::change(&name, one)).collect();
+        Ok(Response::new(ListChangesResponse { changes, election: name.to_string() }))
     }
 
     async fn campaign(

@@ -3,7 +3,7 @@
 //! It is in the abstract namespace, which a pod's containers share. Anyone there can connect, so a
 //! token is a stream's id with a signature that only this process can make.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, os::unix::net, sync::Arc, time::Duration};
 
 use ring::{hmac, rand::SystemRandom};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -26,15 +26,18 @@ pub struct Lifelines {
 }
 
 impl Lifelines {
-    /// Holds up to `limit` connections. Fails on a system without the abstract namespace.
-    pub fn serve(node: Handle, limit: usize) -> io::Result<Arc<Self>> {
+    /// Also gives what serves up to `limit` connections. That needs a thread to itself: a stranger
+    /// can send a descriptor whose close blocks. Fails on a system without the abstract namespace.
+    pub fn bind(
+        node: Handle,
+        limit: usize,
+    ) -> io::Result<(Arc<Self>, impl Future<Output = io::Result<()>>)> {
         let key = hmac::Key::generate(hmac::HMAC_SHA256, &SystemRandom::new())
             .map_err(|_| io::Error::other("the system gives no random numbers"))?;
         let socket = format!("electd/{:016x}", node.config.incarnation);
-        let listener = UnixListener::bind(format!("\0{socket}"))?;
+        let listener = UnixListener::bind(format!("\0{socket}"))?.into_std()?;
         let lifelines = Arc::new(Self { socket, key });
-        tokio::spawn(lifelines.clone().accept(listener, node, limit));
-        Ok(lifelines)
+        Ok((lifelines.clone(), lifelines.accept(listener, node, limit)))
     }
 
     pub fn offer(&self, stream: StreamId) -> Lifeline {
@@ -43,8 +46,14 @@ impl Lifelines {
         Lifeline { socket: self.socket.clone(), token }
     }
 
-    async fn accept(self: Arc<Self>, listener: UnixListener, node: Handle, limit: usize) {
-        let slots = Arc::new(Semaphore::new(limit));
+    async fn accept(
+        self: Arc<Self>,
+        listener: net::UnixListener,
+        node: Handle,
+        limit: usize,
+    ) -> io::Result<()> {
+        let (listener, slots) =
+            (UnixListener::from_std(listener)?, Arc::new(Semaphore::new(limit)));
         loop {
             let Ok((connection, _)) = listener.accept().await else {
                 sleep(Duration::from_millis(100)).await;

@@ -1,11 +1,11 @@
 //! The node's types as the API's.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::{
     node::Page,
     proto::{self, Role},
-    protocol::{Candidacy, Config, Member, Profile, ServerState, View},
+    protocol::{Candidacy, Config, Epoch, Member, Profile, ServerState, Turnover, View},
 };
 
 fn node(profile: &Profile) -> proto::Node {
@@ -61,11 +61,30 @@ pub fn member(member: &Member) -> proto::Member {
     }
 }
 
+fn leadership(election: &str, leader: Option<(&Profile, Epoch)>) -> proto::Leadership {
+    proto::Leadership {
+        election: election.to_owned(),
+        epoch: leader.map_or(0, |(_, epoch)| epoch),
+        leader: leader.map(|(profile, _)| node(profile)),
+    }
+}
+
+pub fn change(election: &str, turnover: &Turnover) -> proto::Change {
+    let (cause, detail) = turnover.why();
+    let leader = turnover.leader.as_ref().map(|(profile, epoch)| (&**profile, *epoch));
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(turnover.time.max(0) as u64);
+    proto::Change {
+        time: Some(time.into()),
+        leadership: Some(leadership(election, leader)),
+        cause: cause.to_owned(),
+        detail: detail.to_owned(),
+        gap: duration(turnover.gap),
+    }
+}
+
 pub fn elections(page: Page) -> proto::WatchElectionsResponse {
-    let leaderships = page.leaders.into_iter().map(|(name, leader)| proto::Leadership {
-        election: name.to_string(),
-        epoch: leader.as_ref().map_or(0, |leader| leader.epoch),
-        leader: leader.map(|leader| node(&leader.profile)),
+    let leaderships = page.leaders.iter().map(|(name, leader)| {
+        leadership(name, leader.as_ref().map(|leader| (&*leader.profile, leader.epoch)))
     });
     proto::WatchElectionsResponse {
         reset: page.reset,

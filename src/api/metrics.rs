@@ -94,6 +94,7 @@ impl Metrics {
                 roster.linked_voters as i64,
             ),
             ("linked_guests", "Guests with a live link, this node included", guests as i64),
+            ("cordoned", "Whether this node is cordoned", i64::from(census.is_cordoned)),
             ("names_held", "Named elections that this node leads", census.held as i64),
             ("names_voted_on", "Named elections that this voter votes in", census.voted_on as i64),
             ("shards", "Shards of the groups that this node is in", census.shards as i64),
@@ -157,6 +158,11 @@ impl Metrics {
             "election_seconds",
             "Time without a leader, for each new one",
             counters.election_seconds.clone(),
+        );
+        registry.register(
+            "leaderships_ended",
+            "Changes of leader, by why the last one ended",
+            counters.endings.clone(),
         );
         registry.register("refusals", "Peer connections refused", counters.refusals.clone());
         registry.register(

@@ -1,19 +1,33 @@
-//! `electd demo`: three real nodes on loopback, through an election, a failover and a handover.
+//! `electd demo`: three real nodes on loopback, through an election, a failover, a handover, a lock and shards.
 
 use std::{
+    collections::BTreeMap,
     env,
     io::{self, Write},
     net::{SocketAddr, TcpListener},
     path::Path,
     process::{Child, Command, ExitCode, Stdio},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use clap::Args;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    task::JoinSet,
+    time::timeout,
+};
 
 use super::{Failure, query};
-use crate::{client::Client, daemon::termination, os, proto::State};
+use crate::{
+    client::{Client, Guard, Shard},
+    daemon::termination,
+    os,
+    proto::State,
+};
+
+const PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -45,7 +59,7 @@ impl Node {
 
     /// Waits until this node names a leader whose epoch is above `epoch`.
     async fn leader_above(&self, epoch: i64) -> Result<State, Failure> {
-        let give_up = Instant::now() + Duration::from_secs(15);
+        let give_up = Instant::now() + PATIENCE;
         while Instant::now() < give_up {
             match self.client.state().await {
                 Ok(state) if state.epoch > epoch => return Ok(state),
@@ -113,6 +127,64 @@ fn tell(state: &State, follower: Option<usize>, since: Instant) -> io::Result<()
     writeln!(io::stdout(), "  {what} epoch {} after {milliseconds:.1} ms", state.epoch)
 }
 
+async fn lock(nodes: &[Node]) -> Result<(), Failure> {
+    let mut out = io::stdout();
+    writeln!(
+        out,
+        "\nThe same voters serve any name. Two nodes take the lock \"nightly\" in turn."
+    )?;
+    let mut guard = None;
+    for (id, node) in (1..=2).zip(nodes) {
+        let (mut campaign, started) = (node.client.election("nightly")?.campaign(), Instant::now());
+        drop(guard.take());
+        let epoch = guard.insert((campaign.won().await?, campaign)).0.epoch();
+        writeln!(
+            out,
+            "  node-{id} holds it in epoch {epoch} after {:.1} ms",
+            started.elapsed().as_secs_f64() * 1e3
+        )?;
+    }
+    Ok(())
+}
+
+async fn shards(nodes: &[Node]) -> Result<(), Failure> {
+    const COUNT: u32 = 12;
+    writeln!(io::stdout(), "Spreading {COUNT} shards, as one node after another joins.")?;
+    let (owners, mut members) = (watch::Sender::new(BTreeMap::new()), JoinSet::new());
+    let (leave, leaving) = watch::channel(());
+    for (id, node) in (1..=3).zip(nodes) {
+        let (client, noted, mut leaving) = (node.client.clone(), owners.clone(), leaving.clone());
+        let work = move |shard: Shard, guard: Arc<Guard>| {
+            noted.send_modify(|owners| _ = owners.insert(shard.index, id));
+            async move { guard.stop_requested().await }
+        };
+        members.spawn(async move {
+            client.shards("orders", COUNT, async { _ = leaving.changed().await }, work).await
+        });
+        let share =
+            |owners: &BTreeMap<_, _>, id| owners.values().filter(|owner| **owner == id).count();
+        let is_even = |owners: &BTreeMap<_, _>| {
+            (1..=id).all(|member| share(owners, member) * id == COUNT as usize)
+        };
+        let (mut changes, started) = (owners.subscribe(), Instant::now());
+        timeout(PATIENCE, changes.wait_for(is_even))
+            .await
+            .map_err(|_| Failure::NoLeader("the shards did not settle".to_owned()))?
+            .ok();
+        let shares: Vec<_> = (1..=id)
+            .map(|member| format!("node-{member} has {}", share(&owners.borrow(), member)))
+            .collect();
+        writeln!(
+            io::stdout(),
+            "  {} after {:.1} ms",
+            shares.join(", "),
+            started.elapsed().as_secs_f64() * 1e3
+        )?;
+    }
+    drop(leave);
+    Ok(members.join_all().await.into_iter().collect::<Result<(), _>>()?)
+}
+
 async fn story(nodes: &mut [Node], keep: bool) -> Result<(), Failure> {
     let mut out = io::stdout();
     writeln!(out, "Starting three nodes. Each first waits out one lease of 1 s.")?;
@@ -141,6 +213,10 @@ async fn story(nodes: &mut [Node], keep: bool) -> Result<(), Failure> {
     let third = client.reelect(None, Some(seen.epoch)).await?;
     tell(&third, None, started)?;
     writeln!(out, "\n{}", query::table(&third, &client.members().await?))?;
+
+    // A restarted voter serves names after a lease, and the other two suffice meanwhile.
+    lock(nodes).await?;
+    shards(nodes).await?;
 
     if keep {
         let Node { grpc, http, .. } = &nodes[0];

@@ -14,11 +14,12 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 
 use crate::{
     client::{self, Client, TlsOptions},
     daemon::block_on,
+    settings::Mistakes,
     text,
 };
 
@@ -26,7 +27,7 @@ use crate::{
 #[derive(Debug, Parser)]
 #[command(name = "electd", version)]
 #[command(
-    after_help = "Exit codes: 0 done, 1 failed or refused, 2 bad usage or settings, 3 no leader, 4 node unreachable."
+    after_help = "Exit codes: 0 done, 1 failed or refused, 2 bad usage or settings, 3 no leader, 4 node unreachable, 75 not won in time."
 )]
 enum Command {
     /// Run a node
@@ -36,10 +37,15 @@ enum Command {
     /// Run a program only while this node leads
     #[cfg(target_os = "linux")]
     Run(run::Options),
+    /// Run a program on every replica, and make it the primary on the one that leads
+    #[cfg(target_os = "linux")]
+    Supervise(run::supervise::Options),
     /// Write a CA and a member's certificate, or a certificate for one service's guests
     Certs(certs::Options),
-    /// Start three nodes, and show an election, a failover and a handover
+    /// Start three nodes, and show an election, a failover, a handover, a lock and shards
     Demo(demo::Options),
+    /// Print a script that completes electd's commands in a shell
+    Completions { shell: clap_complete::Shell },
 
     /// The parent of the program of `run`
     #[command(hide = true)]
@@ -73,6 +79,12 @@ impl From<client::Error> for Failure {
             client::Error::Refused { .. } => Self::Failed,
         };
         kind(error.to_string())
+    }
+}
+
+impl From<Mistakes> for Failure {
+    fn from(mistakes: Mistakes) -> Self {
+        Self::Usage(mistakes.to_string())
     }
 }
 
@@ -125,6 +137,13 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Query(query) => block_on(query.ask())?,
         #[cfg(target_os = "linux")]
         Command::Run(options) => block_on(run::run(options))?,
+        #[cfg(target_os = "linux")]
+        Command::Supervise(options) => block_on(run::supervise::supervise(options))?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "electd", &mut script);
+            Ok(io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
+        }
         Command::Certs(options) => certs::write(&options),
         Command::Demo(options) => block_on(demo::show(options))?,
         #[cfg(target_os = "linux")]

@@ -1,4 +1,4 @@
-//! `electd status`, `watch`, `list` and `reelect`.
+//! The commands that ask a node one thing.
 
 use std::{
     io::{self, Write},
@@ -16,7 +16,7 @@ use super::{Failure, NO_LEADER, Target, list};
 use crate::{
     client::{self, Listing, Update},
     daemon::termination,
-    proto::{Leadership, Member, Node, State},
+    proto::{Change, Leadership, Member, Node, State, duration},
     text::{is_unprintable, printable},
 };
 
@@ -45,6 +45,20 @@ pub enum Query {
         /// Act only if this epoch still leads
         #[arg(long, value_name = "EPOCH", value_parser = clap::value_parser!(i64).range(1..))]
         if_epoch: Option<i64>,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Show the last changes of leader, and why each happened
+    History(Target),
+    /// Have the node hand over all that it leads, and win nothing until it is uncordoned or restarted
+    Cordon(Target),
+    /// Let a cordoned node win again
+    Uncordon(Target),
+    /// Tell the node how up to date its application is; the next election prefers the furthest
+    Progress {
+        /// A log offset, a sequence number, or a fixed priority
+        #[arg(allow_negative_numbers = true, value_parser = clap::value_parser!(i64).range(0..))]
+        number: i64,
         #[command(flatten)]
         target: Target,
     },
@@ -116,6 +130,23 @@ impl Query {
                 let text = format!("{}, after {:.1?}", headline(&state), started.elapsed());
                 print(&target, json!({ "state": state }), text)?;
             }
+            Self::History(target) => {
+                let changes = target.client()?.history().await?;
+                print(&target, json!({ "changes": changes }), history(&changes))?;
+            }
+            Self::Cordon(target) => {
+                target.client()?.cordon(true).await?;
+                let text = "cordoned: this node leads nothing, and goes on voting";
+                print(&target, json!({ "cordoned": true }), text.to_owned())?;
+            }
+            Self::Uncordon(target) => {
+                target.client()?.cordon(false).await?;
+                print(&target, json!({ "cordoned": false }), "uncordoned".to_owned())?;
+            }
+            Self::Progress { number, target } => {
+                target.client()?.report_progress(number).await?;
+                print(&target, json!({ "zxid": number }), format!("progress is {number}"))?;
+            }
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -150,6 +181,24 @@ fn headline(state: &State) -> String {
         Some(leader) => format!("{} (id {}) leads epoch {}", leader.name, leader.id, state.epoch),
         None => format!("no leader: {}", state.reason),
     })
+}
+
+fn history(changes: &[Change]) -> String {
+    if changes.is_empty() {
+        return "this node has seen no leader of that election; a voter sees them all".to_owned();
+    }
+    let row = |change: &Change| {
+        let Leadership { leader, epoch, .. } = change.leadership.clone().unwrap_or_default();
+        [
+            change.time.map(|time| time.to_string()).unwrap_or_default(),
+            leader.as_ref().map_or("(none yet)".to_owned(), |leader| printable(&leader.name)),
+            leader.map_or("-".to_owned(), |_| epoch.to_string()),
+            format!("{:.1?}", duration(change.gap).unwrap_or_default()),
+            printable(&change.cause),
+            printable(&change.detail),
+        ]
+    };
+    columns(["TIME", "LEADER", "EPOCH", "GAP", "THE ONE BEFORE", "DETAIL"], changes.iter().map(row))
 }
 
 pub fn table(state: &State, members: &[Member]) -> String {

@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, env, process::ExitCode};
 
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::Failure;
 use crate::{
-    daemon::{Daemon, all_mistakes, block_on},
-    settings::{Logging, Mistakes, SETTINGS, Settings, Sources},
+    daemon::{Daemon, all_mistakes, block_on, termination},
+    settings::{Logging, SETTINGS, Settings, Sources},
 };
 
 /// The flags as typed. `settings` checks them, together with the variables and the file.
@@ -59,7 +60,8 @@ impl Args for Flags {
 }
 
 /// Logs to standard error from a thread of its own, so that a stalled reader stalls no election.
-pub fn start_logging(logging: Logging) -> WorkerGuard {
+/// `node_level` is for all but the command's own lines.
+pub fn start_logging(logging: Logging, node_level: Level) -> WorkerGuard {
     let (writer, flush) = NonBlockingBuilder::default()
         .buffered_lines_limit(4096)
         .thread_name("log")
@@ -68,7 +70,11 @@ pub fn start_logging(logging: Logging) -> WorkerGuard {
     let lines = if logging.json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
     tracing_subscriber::registry()
         .with(lines)
-        .with(Targets::new().with_target("electd", logging.level))
+        .with(
+            Targets::new()
+                .with_target("electd", node_level)
+                .with_target("electd::cli", logging.level),
+        )
         .init();
     flush
 }
@@ -76,11 +82,10 @@ pub fn start_logging(logging: Logging) -> WorkerGuard {
 pub fn serve(Flags(flags): Flags) -> Result<ExitCode, Failure> {
     let variables = env::vars_os()
         .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
-    let usage = |mistakes: Mistakes| Failure::Usage(mistakes.to_string());
-    let settings = Settings::load(&Sources { flags, variables: variables.collect() })
-        .map_err(all_mistakes)
-        .map_err(usage)?;
-    let _flush = start_logging(settings.logging);
-    block_on(Daemon::prepare(settings).map_err(usage)?.run())??;
+    let settings =
+        Settings::load(&Sources { flags, variables: variables.collect() }).map_err(all_mistakes)?;
+    let _flush = start_logging(settings.logging, settings.logging.level);
+    let daemon = Daemon::prepare(settings)?;
+    block_on(async { daemon.run(termination()?).await })??;
     Ok(ExitCode::SUCCESS)
 }

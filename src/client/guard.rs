@@ -30,6 +30,8 @@ pub(super) struct Term {
     /// Set by a handover. The last grant may reach further, since none is ever taken back.
     pub drain_ends: Duration,
     pub stop: Option<StopCause>,
+    /// An `Alarm` will wake its guards at [`Self::warning`].
+    pub has_alarm: bool,
 }
 
 impl Term {
@@ -76,6 +78,7 @@ impl Terms {
             // A later margin must not move the deadline of a guard that is extended no more.
             margin: if own.ends == Duration::MAX { shared.margin } else { own.margin },
             stop: own.stop.or(shared.stop),
+            has_alarm: shared.has_alarm && own.stop.is_none(),
             ..*own
         });
         (term, clock::uptime())
@@ -202,7 +205,7 @@ impl Guard {
                 return;
             }
             tokio::select! {
-                () = clock::sleep_until(instant(&term)) => {}
+                () = clock::sleep_until(instant(&term)), if !term.has_alarm => {}
                 () = terms.changed() => {}
             }
         }

@@ -53,6 +53,7 @@ impl Heartbeats {
             drain_timeout: duration(drain_timeout).unwrap_or(LONGEST_DRAIN).min(LONGEST_DRAIN),
             drain_ends: Duration::MAX,
             stop: None,
+            has_alarm: false,
         }
     }
 

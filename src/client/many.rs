@@ -13,7 +13,9 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
 use super::{
-    Client, Error, Guard, PATIENCE, StopCause, checked_name,
+    Client, Error, Guard, PATIENCE, StopCause,
+    alarm::Alarm,
+    checked_name,
     guard::{Shard, Term, Terms},
     heartbeats::{Heartbeats, RETRY},
     lifeline::Lifeline,
@@ -94,6 +96,7 @@ impl Client {
             unsent: VecDeque::new(),
             holds: HashMap::new(),
             term: None,
+            alarm: Alarm::default(),
             is_closing: false,
             enforces_drain,
         };
@@ -171,6 +174,7 @@ struct Bidder {
     /// The guards that are being extended, and the term that they share.
     holds: HashMap<Name, (i64, watch::Sender<Term>)>,
     term: Option<watch::Sender<Term>>,
+    alarm: Alarm,
     is_closing: bool,
     enforces_drain: bool,
 }
@@ -327,11 +331,14 @@ impl Bidder {
             Some(shared) => self.term.insert(shared),
             None => self.term.insert(watch::Sender::new(granted)),
         };
-        // Guards find an extension when their timers end. Only `run` has to pass each one on.
+        // An extension wakes no guard. Only `run` has to pass each one on.
         shared.send_if_modified(|term| {
             term.extend(&granted);
             self.enforces_drain
         });
+        if self.holds.len() > 1 && clock::uptime() < shared.borrow().warning() {
+            self.alarm.set(shared);
+        }
         for Hold { election, epoch, shards } in answer.granted {
             let index = shard_index(&election).filter(|_| shards > 0);
             let shard = index.map(|index| Shard { index, count: shards });

@@ -13,6 +13,7 @@
 //! # Ok(()) }
 //! ```
 
+mod alarm;
 mod campaign;
 mod guard;
 mod heartbeats;
@@ -37,11 +38,12 @@ pub use watch::{Listing, Update};
 
 use crate::{
     proto::{
-        CurrentVoteRequest, ForceReelectionRequest, ListMembersRequest, Member,
-        ReportProgressRequest, State, election_service_client::ElectionServiceClient,
+        Change, CordonRequest, CurrentVoteRequest, ForceReelectionRequest, ListChangesRequest,
+        ListMembersRequest, Member, ReportProgressRequest, State,
+        election_service_client::ElectionServiceClient,
     },
     text, tls,
-    transport::{Stream, unix_path},
+    transport::{Door, Stream, unix_path},
 };
 
 /// How long a connect, or a call that needs no other node, may take.
@@ -106,7 +108,7 @@ pub struct TlsOptions {
 #[derive(Clone, Debug)]
 pub struct Client {
     endpoint: Arc<str>,
-    route: Arc<(Endpoint, Option<TlsOptions>)>,
+    route: Arc<Route>,
     channel: Channel,
     /// Empty for the node's own.
     election: Arc<str>,
@@ -120,16 +122,29 @@ fn checked_name(what: &str, name: &str) -> Result<Arc<str>, Error> {
     Ok(name.into())
 }
 
-async fn connect(endpoint: &str, tls: Option<TlsOptions>) -> io::Result<TokioIo<Stream>> {
-    let mut stream: Stream = match unix_path(endpoint) {
-        Some(path) => Box::new(UnixStream::connect(path).await?),
-        None => {
+#[derive(Debug)]
+struct Route {
+    settings: Endpoint,
+    tls: Option<TlsOptions>,
+    /// Set if the node is in this process.
+    door: Option<Door>,
+}
+
+async fn connect(endpoint: &str, route: &Route) -> io::Result<TokioIo<Stream>> {
+    let mut stream: Stream = match (&route.door, unix_path(endpoint)) {
+        (Some(door), _) => {
+            let (ours, theirs) = tokio::io::duplex(64 * 1024);
+            door.send(Box::new(theirs)).map_err(|_| io::ErrorKind::ConnectionRefused)?;
+            Box::new(ours)
+        }
+        (None, Some(path)) => Box::new(UnixStream::connect(path).await?),
+        (None, None) => {
             let stream = TcpStream::connect(endpoint).await?;
             stream.set_nodelay(true)?;
             Box::new(stream)
         }
     };
-    if let Some(options) = tls {
+    if let Some(options) = &route.tls {
         // Read anew each time, so that a client outlives a rotation.
         stream = tls::connect(options.load().map_err(io::Error::other)?, &options.election, stream)
             .await?;
@@ -173,6 +188,15 @@ impl Client {
         Self::build(endpoint.trim_start_matches("https://"), Some(options))
     }
 
+    pub(crate) fn through(door: Door) -> Self {
+        let route = Route {
+            settings: Endpoint::from_static("http://localhost"),
+            tls: None,
+            door: Some(door),
+        };
+        Self::connect_lazily("this process".into(), Arc::new(route))
+    }
+
     fn build(endpoint: &str, tls: Option<TlsOptions>) -> Result<Self, Error> {
         let endpoint: Arc<str> = endpoint.trim_end_matches('/').into();
         let wrong = || {
@@ -188,7 +212,7 @@ impl Client {
         let settings = (settings.connect_timeout(PATIENCE))
             .http2_keep_alive_interval(PATIENCE)
             .keep_alive_timeout(PATIENCE);
-        Ok(Self::connect_lazily(endpoint, Arc::new((settings, tls))))
+        Ok(Self::connect_lazily(endpoint, Arc::new(Route { settings, tls, door: None })))
     }
 
     fn on_new_connection(&self) -> Self {
@@ -204,7 +228,8 @@ impl Client {
     /// A node that is too old to know the field answers for its own election. Only its certificate
     /// can show that to be the one that was meant.
     fn check_repeated(&self, answered: &str) -> Result<(), Error> {
-        let is_certified = self.route.1.as_ref().is_some_and(|tls| *tls.election == *self.election);
+        let is_certified =
+            self.route.tls.as_ref().is_some_and(|tls| *tls.election == *self.election);
         if self.election.is_empty() || *self.election == *answered || is_certified {
             return Ok(());
         }
@@ -224,14 +249,14 @@ impl Client {
         if own.is_empty() { self.check_repeated("") } else { Ok(()) }
     }
 
-    fn connect_lazily(endpoint: Arc<str>, route: Arc<(Endpoint, Option<TlsOptions>)>) -> Self {
-        let (target, tls) = (endpoint.clone(), route.1.clone());
+    fn connect_lazily(endpoint: Arc<str>, route: Arc<Route>) -> Self {
+        let (target, way) = (endpoint.clone(), route.clone());
         let connector = tower::service_fn(move |_| {
-            let (target, tls) = (target.clone(), tls.clone());
-            async move { connect(&target, tls).await }
+            let (target, way) = (target.clone(), way.clone());
+            async move { connect(&target, &way).await }
         });
         Self {
-            channel: route.0.connect_with_connector_lazy(connector),
+            channel: route.settings.connect_with_connector_lazy(connector),
             endpoint,
             route,
             election: Arc::default(),
@@ -307,6 +332,20 @@ impl Client {
         .map(drop)
     }
 
+    /// The last changes of leader that the node saw, oldest first, and why each happened.
+    pub async fn history(&self) -> Result<Vec<Change>, Error> {
+        let request = ListChangesRequest { election: self.election.to_string() };
+        let answer = self.within(PATIENCE, self.raw().list_changes(request)).await?.into_inner();
+        self.check_repeated(&answer.election).map(|()| answer.changes)
+    }
+
+    /// Has the node hand over all that it leads and win nothing, or with `false` ends that. Returns
+    /// once it leads nothing.
+    pub async fn cordon(&self, cordoned: bool) -> Result<(), Error> {
+        let answer = self.raw().cordon(CordonRequest { cordoned }).await;
+        answer.map(drop).map_err(|status| self.error(status))
+    }
+
     /// Ends the present leadership, and returns the state once there is a new one. With `if_epoch`
     /// it acts only if that epoch still leads, which makes a retry safe.
     pub async fn reelect(
@@ -330,6 +369,7 @@ impl Client {
         };
         let answer =
             self.raw().force_reelection(request).await.map_err(|status| self.error(status))?;
-        Ok(answer.into_inner().state.unwrap_or_default())
+        let state = answer.into_inner().state.unwrap_or_default();
+        self.check_repeated(&state.election).map(|()| state)
     }
 }

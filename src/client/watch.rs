@@ -3,10 +3,16 @@
 use std::time::Duration;
 
 use tokio_stream::{Stream, StreamExt};
-use tonic::{Response, Status, Streaming};
+use tonic::{Code, Response, Status, Streaming};
 
 use super::{Client, Error, PATIENCE};
-use crate::proto::{Leadership, State, WatchElectionsRequest, WatchStateRequest};
+use crate::{
+    proto::{
+        Leadership, State, WatchElectionsRequest, WatchElectionsResponse, WatchStateRequest,
+        WatchStateResponse,
+    },
+    text::printable,
+};
 
 const KEEPALIVE: Duration = Duration::from_millis(250);
 /// Four keep-alives missed.
@@ -57,14 +63,15 @@ impl Client {
             election: self.election.to_string(),
         };
         let (client, mut last) = (self.clone(), None);
-        let answers = self.reconnecting(move |client| {
+        let check = move |answer: &WatchStateResponse| {
+            client.check_repeated(answer.state.as_ref().map_or("", |state| &state.election))
+        };
+        let answers = self.reconnecting(check, move |client| {
             let request = request.clone();
             async move { client.raw().watch_state(request).await }
         });
         answers.filter_map(move |answer| {
             let state = answer.map(|answer| answer.state.unwrap_or_default());
-            let state =
-                state.and_then(|state| client.check_repeated(&state.election).map(|()| state));
             let seen = Some(state.as_ref().ok().cloned());
             (std::mem::replace(&mut last, seen) != last)
                 .then(|| state.map_or_else(Update::Unknown, |state| Update::State(Box::new(state))))
@@ -80,7 +87,22 @@ impl Client {
             prefix: prefix.to_owned(),
             keepalive: KEEPALIVE.try_into().ok(),
         };
-        let answers = self.reconnecting(move |client| {
+        let prefix = prefix.to_owned();
+        let check = move |answer: &WatchElectionsResponse| match answer
+            .leaderships
+            .iter()
+            .find(|one| !one.election.starts_with(&prefix))
+        {
+            None => Ok(()),
+            Some(stray) => Err(Error::Refused {
+                code: Code::Internal,
+                message: printable(&format!(
+                    "the node answered about \"{}\", which was not asked for",
+                    stray.election
+                )),
+            }),
+        };
+        let answers = self.reconnecting(check, move |client| {
             let request = request.clone();
             async move { client.raw().watch_elections(request).await }
         });
@@ -108,12 +130,14 @@ impl Client {
     }
 
     /// The answers of one call after another, and between them why each ended.
-    fn reconnecting<T, F, O>(
+    fn reconnecting<T, C, F, O>(
         &self,
+        check: C,
         open: O,
-    ) -> impl Stream<Item = Result<T, Error>> + Send + Unpin + use<T, F, O>
+    ) -> impl Stream<Item = Result<T, Error>> + Send + Unpin + use<T, C, F, O>
     where
         T: Send + 'static,
+        C: Fn(&T) -> Result<(), Error> + Send + 'static,
         F: Future<Output = Result<Response<Streaming<T>>, Status>> + Send,
         O: Fn(Self) -> F + Send + 'static,
     {
@@ -127,7 +151,10 @@ impl Client {
                     Err(error) => error,
                     Ok(mut response) => loop {
                         match client.within(std::mem::replace(&mut patience, SILENCE), response.get_mut().message()).await {
-                            Ok(Some(message)) => yield Ok(message),
+                            Ok(Some(message)) => match check(&message) {
+                                Ok(()) => yield Ok(message),
+                                Err(error) => break error,
+                            },
                             Ok(None) => break client.unreachable("the stream ended".to_owned()),
                             Err(error) => break error,
                         }

@@ -205,9 +205,13 @@ impl Daemon {
         settings.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
 
-    /// Serves until SIGTERM or SIGINT, hands over, and returns.
-    pub async fn run(self) -> io::Result<()> {
-        let terminated = termination()?;
+    /// Where its application reaches it.
+    pub fn grpc(&self) -> &Bound {
+        &self.grpc
+    }
+
+    /// Serves until it is `terminated`, hands over, and returns.
+    pub async fn run(self, terminated: impl Future<Output = ()>) -> io::Result<()> {
         self.announce();
         let (peer_config, stored) =
             (self.peer_config(), self.store.as_ref().and_then(|(_, stored)| *stored));
@@ -239,13 +243,12 @@ impl Daemon {
         };
         let public = on_thread("public", public.serve(self.grpc_public, tls, self.http))?;
 
+        let lifelines =
+            self.grpc.door().is_none().then(|| serve_lifelines(&node, budget)).flatten();
         let listener = api_listener(self.grpc, budget.grpc, metrics.dropped("grpc"))?;
-        let lifelines = Lifelines::serve(node.clone(), budget.lifelines).inspect_err(|error| {
-            tracing::warn!(%error, "no lifelines: an application that dies costs a lease");
-        });
         let local = tokio::spawn(api::serve_grpc(
             listener,
-            Exposure::Local(lifelines.ok()),
+            Exposure::Local(lifelines),
             node.clone(),
             metrics,
             stop.clone(),
@@ -271,6 +274,18 @@ impl Daemon {
         tokio::time::timeout(GRACE, async { tokio::join!(local, public) }).await.ok();
         outcome
     }
+}
+
+fn serve_lifelines(node: &Handle, budget: Budget) -> Option<Arc<Lifelines>> {
+    let serve = || {
+        let (lifelines, serving) = Lifelines::bind(node.clone(), budget.lifelines)?;
+        on_thread("lifelines", serving).map(|_| lifelines)
+    };
+    serve()
+        .inspect_err(
+            |error| tracing::warn!(%error, "no lifelines: an application that dies costs a lease"),
+        )
+        .ok()
 }
 
 fn api_listener(bound: Bound, limit: usize, dropped: Counter) -> io::Result<Listener> {

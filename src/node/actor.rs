@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     ops::ControlFlow,
-    sync::{Arc, mpsc as blocking},
+    sync::{Arc, Mutex, mpsc as blocking},
     time::Duration,
 };
 
@@ -11,11 +11,11 @@ use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
 use super::{
     DialRequest, Handle, Outbox, PeerEvent, PeerPort, StoreJob, StorePort, board::Board,
-    campaign::Answers, now, report::Reporter, roster::RosterPublisher, time,
+    campaign::Answers, lock, now, report::Reporter, roster::RosterPublisher, time,
 };
 use crate::protocol::{
-    Census, Config, Connection, Declined, Failure, Input, Name, Node, Output, Stored, StreamId,
-    Time, View,
+    Census, Config, Connection, Declined, Failure, History, Input, Name, Node, Output, Stored,
+    StreamId, Time, View,
 };
 
 /// How many inputs share one publication.
@@ -44,6 +44,7 @@ pub struct Actor {
     view: watch::Sender<View>,
     board: Arc<Board>,
     census: watch::Sender<Census>,
+    history: Arc<Mutex<History>>,
     ready: watch::Sender<bool>,
     roster: RosterPublisher,
     reporter: Reporter,
@@ -58,6 +59,7 @@ pub struct Actor {
 
 impl Actor {
     pub fn new(config: Config, stored: Option<Stored>) -> (Self, Handle, PeerPort, StorePort) {
+        let history = History::new(config.election.clone(), config.ensemble.clone());
         let node = Node::new(now(), config, stored);
         let (event_sender, peer_events) = mpsc::channel(1024);
         let (command_sender, commands) = mpsc::channel(256);
@@ -71,6 +73,7 @@ impl Actor {
             writes,
             board: Arc::default(),
             census: watch::Sender::default(),
+            history: Arc::new(Mutex::new(history)),
             ready: watch::Sender::new(false),
             outputs: Vec::new(),
             roster: RosterPublisher::default(),
@@ -94,6 +97,7 @@ impl Actor {
             roster: actor.roster.current.subscribe(),
             declined: actor.declined.clone(),
             board: actor.board.clone(),
+            history: actor.history.clone(),
             census: actor.census.subscribe(),
         };
         (actor, handle, PeerPort { events: event_sender, dials: dial_receiver }, store)
@@ -191,11 +195,14 @@ impl Actor {
     fn publish(&mut self) {
         self.view.send_if_modified(|view| self.node.publish(now(), view));
         self.outputs.extend(std::iter::from_fn(|| self.node.next_output()));
+        let mut history = lock(&self.history);
+        let now = now();
+        self.outputs.iter().for_each(|output| history.record(now, output));
         self.board.publish(&self.node, &mut self.outputs);
         let (ready, census) = (self.node.is_ready(), self.node.census());
         self.census.send_if_modified(|current| std::mem::replace(current, census) != census);
         self.ready.send_if_modified(|current| std::mem::replace(current, ready) != ready);
-        self.reporter.state(time(), &self.view.borrow(), self.node.config().lease);
+        self.reporter.state(now, &self.view.borrow(), &history, self.node.config().lease);
     }
 
     fn carry_out(&mut self) -> ControlFlow<()> {
@@ -226,8 +233,11 @@ impl Actor {
                     }
                 }
                 Output::Declined(name, declined) => drop(self.declined.send((name, declined))),
-                // The board has taken these.
-                Output::Leader(..) | Output::Complete(..) | Output::Members(..) => {}
+                // The board and the history have taken these.
+                Output::Note(..)
+                | Output::Leader(..)
+                | Output::Complete(..)
+                | Output::Members(..) => {}
                 Output::Event(event) => self.reporter.event(time(), event),
                 Output::Exit => return ControlFlow::Break(()),
             }

@@ -77,7 +77,7 @@ pub struct Board {
 
 impl Board {
     fn lock(&self) -> MutexGuard<'_, Published> {
-        self.published.lock().expect("nothing panics under this lock")
+        super::lock(&self.published)
     }
 
     /// Takes all that `outputs` have for readers.

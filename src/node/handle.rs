@@ -1,6 +1,9 @@
 //! What the rest of the process may ask of the actor.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use tokio::sync::{broadcast, mpsc, oneshot, watch};
 
@@ -8,12 +11,13 @@ use super::{
     Counters, ReadError,
     actor::Command,
     board::{Board, Subscription},
+    lock, now,
     roster::Roster,
     time,
 };
 use crate::protocol::{
-    Census, Config, Decline, Declined, Epoch, Input, Member, Name, NodeId, StepDown, Successor,
-    Topic, View,
+    Census, Config, Decline, Declined, Epoch, History, Input, Member, Name, NodeId, StepDown,
+    Successor, Topic, Turnover, View,
 };
 
 /// A request to step down can be lost with a connection, so it is repeated.
@@ -54,6 +58,7 @@ pub struct Handle {
     pub(super) roster: watch::Receiver<Roster>,
     pub(super) declined: broadcast::Sender<(Name, Declined)>,
     pub(super) board: Arc<Board>,
+    pub(super) history: Arc<Mutex<History>>,
     pub(super) census: watch::Receiver<Census>,
 }
 
@@ -194,6 +199,24 @@ impl Handle {
         self.send(Input::Well(well)).await;
     }
 
+    /// A cordon waits until the node leads nothing. False if the node has stopped.
+    pub async fn cordon(&self, is_cordoned: bool) -> bool {
+        let is_done = |census: &Census| {
+            census.is_cordoned == is_cordoned && !(is_cordoned && census.has_tenure)
+        };
+        self.send(Input::Cordon(is_cordoned)).await
+            && self.census.clone().wait_for(is_done).await.is_ok()
+    }
+
+    pub fn changes(&self, name: &str) -> Vec<Turnover> {
+        lock(&self.history).changes(now(), name)
+    }
+
+    /// The longest that a handover should take.
+    pub fn handover_patience(&self) -> Duration {
+        self.config.drain_timeout + self.config.lease * 3
+    }
+
     /// Starts the handover, after which the actor ends.
     pub async fn shut_down(&self) {
         self.send(Input::ShutDown).await;
@@ -204,6 +227,7 @@ impl Handle {
         &self,
         name: &Name,
         successor: Successor,
+        caller: &str,
         if_epoch: Option<Epoch>,
     ) -> Result<View, ReelectError> {
         let (mut watcher, mut declined) = (self.read(name)?, self.declined.subscribe());
@@ -215,7 +239,8 @@ impl Handle {
         if let Some(asked) = if_epoch.filter(|asked| *asked != epoch) {
             return Err(ReelectError::OtherEpoch { asked, current: epoch });
         }
-        let request = StepDown { epoch, successor };
+        let by = format!("by {caller}, on {}", self.config.me.name);
+        let request = StepDown { epoch, successor, by };
         let mut repeat = tokio::time::interval_at(tokio::time::Instant::now() + REPEAT, REPEAT);
         repeat.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let handover = async {
@@ -242,7 +267,7 @@ impl Handle {
                 }
             }
         };
-        let patience = self.config.drain_timeout + self.config.lease * 3;
+        let patience = self.handover_patience();
         tokio::time::timeout(patience, handover)
             .await
             .unwrap_or(Err(ReelectError::TimedOut(patience)))

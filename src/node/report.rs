@@ -10,7 +10,7 @@ use prometheus_client::metrics::{
 
 use crate::{
     clock,
-    protocol::{Cause, Epoch, Event, Leader, NodeId, Time, View},
+    protocol::{Cause, EndCause, Epoch, Event, History, Leader, NodeId, Now, Time, View},
 };
 
 /// Each kind of refusal of each peer is logged once in this time, and only so many in all.
@@ -23,6 +23,7 @@ const FAR_AHEAD: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug)]
 pub struct Counters {
     pub leader_changes: Counter,
+    pub endings: Family<[(&'static str, &'static str); 1], Counter>,
     pub election_seconds: Histogram,
     pub refusals: Family<[(&'static str, &'static str); 1], Counter>,
     pub write_seconds: Histogram,
@@ -30,6 +31,10 @@ pub struct Counters {
 }
 
 impl Counters {
+    fn endings(&self, cause: EndCause) -> Counter {
+        self.endings.get_or_create_owned(&[("cause", cause.words().0)])
+    }
+
     fn refusals(&self, cause: Cause) -> Counter {
         self.refusals.get_or_create_owned(&[("reason", cause.label())])
     }
@@ -52,6 +57,7 @@ impl Reporter {
     pub fn new(now: Time) -> Self {
         let counters = Counters {
             leader_changes: Counter::default(),
+            endings: Family::default(),
             election_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
             refusals: Family::default(),
             write_seconds: Histogram::new(exponential_buckets(0.000_25, 4.0, 8)),
@@ -59,6 +65,7 @@ impl Reporter {
         };
         // So that each series exists from the start.
         Cause::ALL.into_iter().for_each(|cause| drop(counters.refusals(cause)));
+        EndCause::ALL.into_iter().for_each(|cause| drop(counters.endings(cause)));
         Self {
             counters,
             last: None,
@@ -78,6 +85,9 @@ impl Reporter {
             }
             Event::Unlinked(peer, reason) => {
                 tracing::warn!(peer = peer.id, name = peer.name, reason, "not linked");
+            }
+            Event::GuestGone(peer, reason) => {
+                tracing::info!(peer = peer.id, name = peer.name, reason, "not linked");
             }
             Event::Refused(peer, cause, reason) => {
                 self.refused(now, Some(peer), peer, cause, &reason)
@@ -124,7 +134,8 @@ impl Reporter {
         }
     }
 
-    pub fn state(&mut self, now: Time, view: &View, lease: Duration) {
+    pub fn state(&mut self, clocks: Now, view: &View, history: &History, lease: Duration) {
+        let now = clocks.monotonic;
         if view.highest_epoch != self.compared.0 {
             self.compare_with_clock(view);
         }
@@ -132,8 +143,13 @@ impl Reporter {
             if self.leaderless_since.is_none()
                 && self.last.as_ref().is_some_and(|last| last.is_self)
             {
+                // A lapse that readers saw first has no cause yet.
+                let ending = history.latest(clocks).and_then(|change| change.ending);
+                let ending = ending.filter(|ending| ending.is_first_hand);
                 tracing::info!(
                     epoch = self.last.as_ref().map(|last| last.epoch),
+                    cause = ending.as_ref().map(|ending| ending.cause.words().0),
+                    detail = ending.as_ref().map(|ending| ending.detail()),
                     "no longer leading"
                 );
             }
@@ -150,18 +166,28 @@ impl Reporter {
             .last
             .as_ref()
             .is_none_or(|last| (last.profile.id, last.epoch) != (leader.profile.id, leader.epoch));
+        let change = is_new.then(|| history.latest(clocks)).flatten();
+        let ending = change.as_ref().and_then(|change| change.ending.as_ref());
+        let (cause, detail) =
+            ending.map(|ending| (ending.cause.words().0, ending.detail())).unzip();
+        let gap_seconds =
+            ending.and(change.as_ref()).map(|change| change.gap.as_micros() as f64 / 1e6);
         if is_new {
+            ending.inspect(|ending| _ = self.counters.endings(ending.cause).inc());
             self.last = Some(leader.clone());
             self.counters.leader_changes.inc();
             self.counters.election_seconds.observe(now.since(since.unwrap_or(now)).as_secs_f64());
         }
         if is_new && leader.is_self {
-            tracing::info!(epoch = leader.epoch, "leading");
+            tracing::info!(epoch = leader.epoch, cause, detail, gap_seconds, "leading");
         } else if is_new || explained {
             tracing::info!(
                 leader = leader.profile.id,
                 name = leader.profile.name,
                 epoch = leader.epoch,
+                cause,
+                detail,
+                gap_seconds,
                 "following"
             );
         }

@@ -1,4 +1,4 @@
-//! Passing a descriptor over a Unix socket.
+//! Passing a lifeline over a Unix socket.
 
 use std::{
     io::{IoSlice, IoSliceMut},
@@ -9,14 +9,37 @@ use std::{
 use rustix::{
     io::{Errno, Result},
     net::{
-        RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-        SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+        AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
+        SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recvmsg,
+        sendmsg, socketpair,
     },
 };
 
 const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
 
-pub fn send(socket: impl AsFd, bytes: &[u8], passed: Option<&OwnedFd>) -> Result<()> {
+/// Linux limits the descriptors in all of a user's sockets. Past that the lifeline is given up,
+/// since its close must not count while somebody who should hold it does not.
+pub fn send(socket: impl AsFd, bytes: &[u8], lifeline: Option<&OwnedFd>) -> Result<()> {
+    match (send_with(&socket, bytes, lifeline), lifeline) {
+        (Err(Errno::TOOMANYREFS), Some(lifeline)) => match send_with(lifeline, &[0], None) {
+            Ok(()) | Err(Errno::PIPE | Errno::CONNRESET) => send_with(socket, bytes, None),
+            Err(error) => Err(error),
+        },
+        (outcome, _) => outcome,
+    }
+}
+
+/// A socket pair that keeps the lifeline open for as long as its second end is. Whoever has that
+/// can let go of the lifeline, but cannot shut it down for all.
+pub fn wrap(lifeline: Option<&OwnedFd>) -> Result<(OwnedFd, OwnedFd)> {
+    let ends = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    if lifeline.is_some() {
+        send(&ends.0, &[0], lifeline)?;
+    }
+    Ok(ends)
+}
+
+fn send_with(socket: impl AsFd, bytes: &[u8], passed: Option<&OwnedFd>) -> Result<()> {
     let (mut space, passed) = ([MaybeUninit::uninit(); SPACE], passed.map(AsFd::as_fd));
     let mut control = SendAncillaryBuffer::new(&mut space);
     if passed.is_some() && !control.push(SendAncillaryMessage::ScmRights(passed.as_slice())) {

@@ -20,7 +20,6 @@ use nix::{
     },
     time::ClockId,
 };
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::descriptors;
 
@@ -43,11 +42,7 @@ impl Tripwire {
     /// Aimed at nothing yet. It keeps `held` open until it has gone off: the kernel closes a dead
     /// process's descriptors in no promised order, but signals before it empties a socket.
     pub fn new(held: Option<&OwnedFd>) -> io::Result<Self> {
-        let ends = socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        if held.is_some() {
-            descriptors::send(&ends.0, &[0], held)?;
-        }
-        let tripwire = Self(ends.into());
+        let tripwire = Self(descriptors::wrap(held)?.into());
         for end in tripwire.ends() {
             control(end, F_SETSIG, libc::SIGKILL)?;
             control(end, libc::F_SETFL, libc::O_ASYNC)?;
@@ -61,6 +56,11 @@ impl Tripwire {
 
     pub fn aim(&self, group: i32) -> io::Result<()> {
         aim(self.ends(), group)
+    }
+
+    /// Drops it without a kill.
+    pub fn disarm(self) -> io::Result<()> {
+        self.ends().into_iter().try_for_each(|end| control(end, libc::F_SETFL, 0))
     }
 
     /// Puts the command in a new group, and aims at that before any of its code runs.

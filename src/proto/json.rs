@@ -14,3 +14,10 @@ pub fn seconds<S: Serializer>(
 ) -> Result<S::Ok, S::Error> {
     super::duration(*time).map(|time| time.as_secs_f64()).serialize(serializer)
 }
+
+pub fn time<S: Serializer>(
+    time: &Option<prost_types::Timestamp>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.to_string()).serialize(serializer)
+}

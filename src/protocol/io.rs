@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Abilities, Answer, CampaignError, Change, Declined, Heartbeat, Leader, Member, Message, Name,
-    NodeId, Notification, Profile, Status, StepDown, Stored, StreamId, Time, Topic,
+    NodeId, Note, Notification, Profile, Status, StepDown, Stored, StreamId, Time, Topic,
     config::LEASE_RANGE,
 };
 
@@ -130,6 +130,8 @@ pub enum Input {
     CampaignClosed(StreamId),
     /// The application's end of its lifeline has closed: all work of that stream has stopped.
     LifelineClosed(StreamId),
+    /// Whether it is to hand over all that it leads, and win nothing.
+    Cordon(bool),
     /// The process is about to exit: hand over, and win no more.
     ShutDown,
 }
@@ -149,6 +151,8 @@ pub enum Output {
     Answer(StreamId, Answer),
     /// End a campaign's stream with an error.
     EndCampaign(StreamId, CampaignError),
+    /// For the [`super::History`].
+    Note(Name, Note),
     /// Tell whoever asked for that successor.
     Declined(Name, Declined),
     /// The leader of an election that is followed has changed. It holds until [`Node::shown_until`].
@@ -172,7 +176,9 @@ pub enum Output {
 pub enum Event {
     /// A link came up.
     Linked(Arc<Profile>),
-    /// A peer was lost, or a voter cannot be reached. Said once, not for each attempt.
+    /// A guest's link has ended, which is how every lock ends.
+    GuestGone(Arc<Profile>, String),
+    /// A voter was lost, or cannot be reached. Said once, not for each attempt.
     Unlinked(Arc<Profile>, String),
     /// A connection was refused. Said for each attempt.
     Refused(NodeId, Cause, String),

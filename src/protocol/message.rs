@@ -4,8 +4,8 @@ use core::{fmt, net::IpAddr, time::Duration};
 use std::sync::Arc;
 
 use super::{
-    Batch, Claim, Disk, Epoch, Grant, NodeId, Notice, Now, Profile, Refusal, Release, Request,
-    Tenure, Time, named_message::Item,
+    Batch, Claim, Disk, Ending, Epoch, Grant, NodeId, Notice, Now, Profile, Refusal, Release,
+    Request, Tenure, Time, named_message::Item,
 };
 
 /// A candidate's place in the vote order: the fields compare in turn, and the greater wins.
@@ -117,6 +117,8 @@ pub enum Obstacle {
     NoCampaign,
     /// It lacks live links to a majority of the voters.
     NoMajority,
+    /// An operator has cordoned it.
+    Cordoned,
 }
 
 impl fmt::Display for Obstacle {
@@ -127,6 +129,7 @@ impl fmt::Display for Obstacle {
             Self::Unwell => "its application fails the health check",
             Self::NoCampaign => "its application is not campaigning",
             Self::NoMajority => "not linked to a majority of the voters",
+            Self::Cordoned => "cordoned",
         })
     }
 }
@@ -185,6 +188,8 @@ pub struct Status {
     pub allowance: Epoch,
     /// On a voter whose state file has a shorter lease than its setting: that lease (rule N1).
     pub stored_lease: Option<Duration>,
+    /// Why the last leadership ended, for a while after it has. It goes ahead of the release.
+    pub ended: Option<Ending>,
 }
 
 /// Sent every beat on every link.
@@ -220,6 +225,14 @@ pub struct StepDown {
     pub epoch: Epoch,
     /// Who should lead next.
     pub successor: Successor,
+    /// Who asks, for a person to read.
+    pub by: String,
+}
+
+impl Successor {
+    pub(super) fn id(&self) -> Option<NodeId> {
+        if let Self::Checked(id) = self { Some(*id) } else { None }
+    }
 }
 
 /// Why a named successor cannot lead.
@@ -297,6 +310,13 @@ impl Status {
     pub(super) fn blank(&self) -> Self {
         let standing =
             Standing { epoch: 0, zxid: 0, obstacle: Some(Obstacle::Never), ..self.standing };
-        Self { standing, accepted: 0, leader: None, allowance: 0, stored_lease: self.stored_lease }
+        Self {
+            standing,
+            accepted: 0,
+            leader: None,
+            allowance: 0,
+            stored_lease: self.stored_lease,
+            ended: None,
+        }
     }
 }

@@ -17,6 +17,8 @@ mod zookeeper;
 
 // The words that they share.
 mod config;
+mod ending;
+mod history;
 mod io;
 mod member;
 mod message;
@@ -31,6 +33,8 @@ pub use config::{
     Candidacy, Config, GROUP_SHARDS, LEASE_RANGE, MAX_EPOCH_FLOOR, NODE_GROUPS, NODE_NAMES,
     SERVICE_NAMES, VOTER_NAMES,
 };
+pub use ending::{DETAIL, EndCause, Ending};
+pub use history::{History, Note, Turnover};
 pub use io::{Cause, Connection, Event, Failure, Input, Output, Rare};
 pub use lease::{Claim, Disk, Epoch, Grant, Refusal, Release, Stored, Tenure};
 pub use member::{Leader, Member};

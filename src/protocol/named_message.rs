@@ -3,7 +3,7 @@
 use core::cmp::Reverse;
 use std::sync::Arc;
 
-use super::{Declined, Epoch, Name, NodeId, Obstacle, Profile, StepDown, Tenure, Topic};
+use super::{Declined, Ending, Epoch, Name, NodeId, Obstacle, Profile, StepDown, Tenure, Topic};
 
 /// A node's number for one of its sessions with a voter.
 pub type SessionNumber = u32;
@@ -86,6 +86,8 @@ pub enum Request {
         name: Name,
         epoch: Epoch,
         successor: Option<NodeId>,
+        /// If the tenure has led.
+        ending: Option<Ending>,
     },
     Subscribe(Topic),
     Unsubscribe(Topic),
@@ -151,11 +153,10 @@ pub enum Notice {
     Synced(Topic),
     /// The last leader named this node as its successor.
     Appointed(Name),
-    StepDown {
-        name: Name,
-        epoch: Epoch,
-        successor: Option<NodeId>,
-    },
+    /// With the successor looked up.
+    StepDown(Name, StepDown),
+    /// For those who follow this very name, ahead of the change of its owner.
+    Ended(Name, Ending),
     Declined(Name, Declined),
     /// Part of the answer to `ListBidders`.
     Bidder {
@@ -190,12 +191,17 @@ pub(super) trait Item {
 /// Covers the numbers of any item, and their tags.
 const NUMBERS: usize = 64;
 
+fn weight_of(ending: &Ending) -> usize {
+    ending.detail.as_ref().map_or(0, |detail| detail.len()) + 24
+}
+
 impl Item for Request {
     fn weight(&self) -> usize {
         NUMBERS
             + match self {
                 Self::Open { earlier, .. } => earlier.len() * 5,
                 Self::CaughtUp | Self::Settled | Self::Eligible(_) => 0,
+                Self::Release { name, ending: Some(ending), .. } => name.len() + weight_of(ending),
                 Self::Bid { name, .. } | Self::Claim { name, .. } | Self::Release { name, .. } => {
                     name.len()
                 }
@@ -203,7 +209,7 @@ impl Item for Request {
                     name.len()
                 }
                 Self::Subscribe(topic) | Self::Unsubscribe(topic) => topic.text().len(),
-                Self::StepDown(name, _) => name.len() + 256,
+                Self::StepDown(name, request) => name.len() + request.by.len() + 256,
             }
     }
 
@@ -225,10 +231,11 @@ impl Item for Notice {
                 Self::Owner(name, Owner::Held(_, profile)) | Self::Bidder { name, profile, .. } => {
                     name.len() + profile.name.len() + profile.address.len() + 24
                 }
-                Self::Vote { name, .. }
-                | Self::Grant { name, .. }
-                | Self::Refusal { name, .. }
-                | Self::StepDown { name, .. } => name.len(),
+                Self::Vote { name, .. } | Self::Grant { name, .. } | Self::Refusal { name, .. } => {
+                    name.len()
+                }
+                Self::StepDown(name, request) => name.len() + request.by.len(),
+                Self::Ended(name, ending) => name.len() + weight_of(ending),
                 Self::Unvote(name)
                 | Self::Owner(name, _)
                 | Self::Appointed(name)

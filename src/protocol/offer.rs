@@ -1,6 +1,6 @@
 //! What passes between an election and the applications that campaign for it.
 
-use super::{Epoch, Obstacle, StreamId, Time};
+use super::{EndCause, Epoch, Obstacle, StreamId, Time};
 
 /// Stands for a set of grants, and so for an instant that renewals keep moving. Very many
 /// leaderships share one, which is why holding them costs nothing.
@@ -35,6 +35,8 @@ pub struct Wish {
     pub want: Option<Want>,
     /// A leadership of this epoch or less is to end.
     pub let_go: Epoch,
+    /// Why, if it is.
+    pub cause: EndCause,
     /// An application may be working, so the lease must not be released.
     pub may_work: bool,
 }

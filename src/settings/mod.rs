@@ -14,6 +14,7 @@ pub use reference::{SETTINGS, Setting};
 pub use sources::Sources;
 use values::Values;
 pub use voters::Voter;
+pub(crate) use voters::as_guest_id;
 
 pub(crate) use crate::protocol::{GROUP_SHARDS, shard_of};
 

@@ -44,7 +44,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("epoch_floor", "NUMBER", "", "On a voter: grant no new epoch at or below this, for recovery"),
     setting("candidate", "WHEN", "always", "When this node may win: always, campaign or never"),
     setting("zxid", "NUMBER", "0", "The application's progress, or a fixed priority; the highest wins"),
-    setting("app_health_url", "URL", "", "This node may lead only while this http:// URL answers well"),
+    setting("app_health_url", "URL", "", "This node may lead only while this http:// or tcp:// URL answers well"),
     setting("leader_label", "KEY=VALUE", "", "In Kubernetes, keep this label on the leader's pod"),
     setting("tls_cert", "FILE", "", "This node's certificate, which must carry the ensemble's name"),
     setting("tls_key", "FILE", "", "Its private key"),

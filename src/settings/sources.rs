@@ -27,7 +27,9 @@ fn is_setting(key: &str) -> bool {
 /// name starts with `electd`.
 fn is_harmless(key: &str) -> bool {
     let words: Vec<_> = key.split('_').collect();
-    matches!(key, "endpoint" | "epoch") || words.contains(&"port") || key.ends_with("service_host")
+    matches!(key, "endpoint" | "epoch" | "shard" | "shards" | "leader_name" | "leader_address")
+        || words.contains(&"port")
+        || key.ends_with("service_host")
 }
 
 impl Sources {

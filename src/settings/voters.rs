@@ -93,9 +93,12 @@ pub(super) fn id_for(name: &str, named: Option<&str>, voters: &[Voter]) -> Resul
 /// since two services may both have a `web-0`.
 pub(super) fn guest_id(name: &str, named: Option<&str>) -> NodeId {
     let name = named.map_or_else(|| name.to_owned(), |election| format!("{election}\n{name}"));
+    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
+    as_guest_id(digest.as_ref().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte)))
+}
+
+pub(crate) fn as_guest_id(bits: u64) -> NodeId {
     const LOW: u64 = 1 << 32;
     const HIGH: u64 = 1 << 53;
-    let digest = ring::digest::digest(&ring::digest::SHA256, name.as_bytes());
-    let hash = digest.as_ref().iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
-    (LOW + hash % (HIGH - LOW)) as NodeId
+    (LOW + bits % (HIGH - LOW)) as NodeId
 }

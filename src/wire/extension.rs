@@ -14,9 +14,9 @@ use super::{
 use crate::{
     limits,
     protocol::{
-        Abilities, Claim, Decline, Declined, Disk, Echo, Grant, Hello, MAX_VOTERS, Message,
-        Obstacle, Ping, Profile, Rank, Refusal, Release, Sighting, Standing, Status, StepDown,
-        Successor, Tenure, Time,
+        Abilities, Claim, DETAIL, Decline, Declined, Disk, Echo, EndCause, Ending, Grant, Hello,
+        MAX_VOTERS, Message, Obstacle, Ping, Profile, Rank, Refusal, Release, Sighting, Standing,
+        Status, StepDown, Successor, Tenure, Time,
     },
     text::printable,
 };
@@ -38,12 +38,13 @@ const GOODBYE: u8 = 8;
 const REQUESTS: u8 = 9;
 const NOTICES: u8 = 10;
 
-const OBSTACLES: [(Obstacle, ping::Obstacle); 5] = [
+const OBSTACLES: [(Obstacle, ping::Obstacle); 6] = [
     (Obstacle::Never, ping::Obstacle::Never),
     (Obstacle::ShuttingDown, ping::Obstacle::ShuttingDown),
     (Obstacle::Unwell, ping::Obstacle::Unwell),
     (Obstacle::NoCampaign, ping::Obstacle::NoCampaign),
     (Obstacle::NoMajority, ping::Obstacle::NoMajority),
+    (Obstacle::Cordoned, ping::Obstacle::Cordoned),
 ];
 
 fn seal(kind: u8, payload: impl prost::Message, buffer: &mut BytesMut) {
@@ -118,6 +119,7 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         obstacle: encode_obstacle(ping.status.standing.obstacle),
         allowance: ping.status.allowance,
         stored_lease: ping.status.stored_lease.map(nanoseconds),
+        ended: ping.status.ended.as_ref().map(encode_ending),
         accepted: ping.status.accepted,
         leader: ping.status.leader.as_ref().map(|leader| ping::Leader {
             tenure: encode_tenure(leader.tenure),
@@ -247,6 +249,7 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
                 granting: ping.granting,
                 disk,
             },
+            ended: ping.ended.map(decode_ending).transpose()?,
             accepted: ping.accepted,
             allowance: ping.allowance,
             stored_lease: ping.stored_lease.map(Duration::from_nanos),
@@ -273,18 +276,36 @@ pub(super) fn encode_step_down(request: &StepDown) -> peer::StepDown {
         Successor::Named(name) => Some(step_down::Successor::Name(name.clone())),
         Successor::Checked(id) => Some(step_down::Successor::Id(*id)),
     };
-    peer::StepDown { epoch: request.epoch, successor }
+    peer::StepDown { epoch: request.epoch, successor, by: request.by.clone() }
 }
 
 pub(super) fn decode_step_down(
-    peer::StepDown { epoch, successor }: peer::StepDown,
+    peer::StepDown { epoch, successor, by }: peer::StepDown,
 ) -> Result<StepDown, Error> {
     let successor = match successor {
         None => Successor::Any,
         Some(step_down::Successor::Name(name)) => Successor::Named(text(&name, limits::NAME)?),
         Some(step_down::Successor::Id(id)) => Successor::Checked(id),
     };
-    Ok(StepDown { epoch, successor })
+    Ok(StepDown { epoch, successor, by: text(&by, DETAIL)? })
+}
+
+pub(super) fn encode_ending(ending: &Ending) -> peer::Ending {
+    peer::Ending {
+        epoch: ending.epoch,
+        cause: ending.cause as u32,
+        detail: ending.detail.as_deref().map(str::to_owned),
+        first_hand: ending.is_first_hand,
+    }
+}
+
+pub(super) fn decode_ending(ending: peer::Ending) -> Result<Ending, Error> {
+    Ok(Ending {
+        epoch: ending.epoch,
+        cause: EndCause::ALL.get(ending.cause as usize).copied().unwrap_or_default(),
+        detail: ending.detail.map(|detail| text(&detail, DETAIL)).transpose()?.map(Arc::from),
+        is_first_hand: ending.first_hand,
+    })
 }
 
 pub(super) fn encode_declined(declined: &Declined) -> peer::Declined {

@@ -3,8 +3,8 @@
 use super::{
     Error,
     extension::{
-        decode_declined, decode_obstacle, decode_profile, decode_step_down, decode_tenure,
-        encode_declined, encode_obstacle, encode_step_down,
+        decode_declined, decode_ending, decode_obstacle, decode_profile, decode_step_down,
+        decode_tenure, encode_declined, encode_ending, encode_obstacle, encode_step_down,
     },
     generated::{self as peer, notices, ping, requests},
 };
@@ -75,8 +75,16 @@ pub(super) fn encode_requests(batch: &Batch<Request>) -> peer::Requests {
             Request::Claim { name, epoch, established: true } => {
                 (name, Kind::EstablishedClaim(*epoch))
             }
-            Request::Release { name, epoch, successor } => {
-                (name, Kind::Release(requests::Release { epoch: *epoch, successor: *successor }))
+            Request::Release { name, epoch, successor, ending } => {
+                let ending = ending.as_ref().map(encode_ending);
+                (
+                    name,
+                    Kind::Release(requests::Release {
+                        epoch: *epoch,
+                        successor: *successor,
+                        ending,
+                    }),
+                )
             }
             Request::Subscribe(topic) => (topic.text(), Kind::Subscribe(is_prefix(topic))),
             Request::Unsubscribe(topic) => (topic.text(), Kind::Unsubscribe(is_prefix(topic))),
@@ -109,8 +117,9 @@ pub(super) fn decode_requests(batch: peer::Requests) -> Result<Batch<Request>, E
             Kind::EstablishedClaim(epoch) => {
                 Request::Claim { name: name(&text)?, epoch, established: true }
             }
-            Kind::Release(requests::Release { epoch, successor }) => {
-                Request::Release { name: name(&text)?, epoch, successor }
+            Kind::Release(requests::Release { epoch, successor, ending }) => {
+                let ending = ending.map(decode_ending).transpose()?;
+                Request::Release { name: name(&text)?, epoch, successor, ending }
             }
             Kind::Subscribe(is_prefix) => Request::Subscribe(topic(&text, is_prefix)?),
             Kind::Unsubscribe(is_prefix) => Request::Unsubscribe(topic(&text, is_prefix)?),
@@ -155,9 +164,8 @@ pub(super) fn encode_notices(batch: &Batch<Notice>) -> peer::Notices {
             Notice::Owner(name, Owner::Unknown) => (name, Kind::OwnerUnknown(true)),
             Notice::Synced(topic) => (topic.text(), Kind::Synced(is_prefix(topic))),
             Notice::Appointed(name) => (name, Kind::Appointed(true)),
-            Notice::StepDown { name, epoch, successor } => {
-                (name, Kind::StepDown(requests::Release { epoch: *epoch, successor: *successor }))
-            }
+            Notice::StepDown(name, request) => (name, Kind::StepDown(encode_step_down(request))),
+            Notice::Ended(name, ending) => (name, Kind::Ended(encode_ending(ending))),
             Notice::Declined(name, declined) => (name, Kind::Declined(encode_declined(declined))),
             Notice::Bidder { name: election, profile, bid, shards } => {
                 let Profile { id, name, address } = Profile::clone(profile);
@@ -215,9 +223,8 @@ pub(super) fn decode_notices(batch: peer::Notices) -> Result<Batch<Notice>, Erro
             Kind::OwnerUnknown(_) => Notice::Owner(name(&text)?, Owner::Unknown),
             Kind::Synced(is_prefix) => Notice::Synced(topic(&text, is_prefix)?),
             Kind::Appointed(_) => Notice::Appointed(name(&text)?),
-            Kind::StepDown(requests::Release { epoch, successor }) => {
-                Notice::StepDown { name: name(&text)?, epoch, successor }
-            }
+            Kind::StepDown(request) => Notice::StepDown(name(&text)?, decode_step_down(request)?),
+            Kind::Ended(ending) => Notice::Ended(name(&text)?, decode_ending(ending)?),
             Kind::Declined(declined) => Notice::Declined(name(&text)?, decode_declined(&declined)?),
             Kind::Bidder(notices::Bidder { profile, bid, shards }) => {
                 let peer::Profile { id, name: bidder, address } = profile.unwrap_or_default();

@@ -1,13 +1,14 @@
 //! The lifeline. Leases are long here, so that an early end cannot be taken for a lapse.
 
-use std::time::Duration;
+use std::{process::Command, time::Duration};
 
 use electd::proto::Lifeline;
+use rustix::process::Signal;
 use tokio::{io::AsyncWriteExt, net::UnixStream};
 
 use crate::{
     applications::Raw,
-    harness::{Cluster, Node, eventually, soon, throughout},
+    harness::{Cluster, Node, Process, eventually, soon, throughout},
 };
 
 const NAME: &str = "orders/lock";
@@ -90,4 +91,32 @@ async fn a_guard_keeps_the_lifeline_when_its_runtime_is_gone() {
     drop(guard);
     assert!(soon(won).await.unwrap() > epoch);
     assert!(started.elapsed() < Duration::from_secs(6), "it waited for the grant to end");
+}
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn a_stranger_s_descriptor_that_is_slow_to_close_holds_up_no_call() {
+    let mut cluster = Cluster::new(1, 0);
+    cluster[1].set("candidate", "campaign").start();
+    let (_raw, lifeline) = holding(&cluster[1]).await;
+    cluster[1].process().signal(Signal::STOP);
+    let script = "import contextlib, socket, struct, sys, time
+server = socket.create_server(('127.0.0.1', 0))
+slow = socket.create_connection(server.getsockname())
+slow.setblocking(False)
+with contextlib.suppress(BlockingIOError):
+    while True: slow.send(bytes(65536))
+slow.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack('ii', 1, 100))
+line = socket.socket(socket.AF_UNIX)
+line.connect('\\0' + sys.argv[1])
+socket.send_fds(line, [b'x'], [slow.fileno()])
+slow.close()
+print('sent', flush=True)
+time.sleep(100)";
+    let stranger = Process::start(Command::new("python3").args(["-c", script, &lifeline.socket]));
+    stranger.logs("sent").await;
+    cluster[1].process().signal(Signal::CONT);
+    let client = cluster[1].client();
+    throughout(Duration::from_secs(1), async || drop(client.state().await.unwrap())).await;
+    assert_eq!(cluster[1].terminate().await, 0);
 }

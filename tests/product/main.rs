@@ -11,6 +11,7 @@ mod election;
 mod examples;
 mod faults;
 mod harness;
+mod history;
 mod http;
 mod layout;
 mod lifeline;

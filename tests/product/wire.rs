@@ -232,6 +232,12 @@ fn message() -> impl Strategy<Value = Message> {
                         leader,
                         allowance: accepted / 2,
                         stored_lease: (accepted % 2 == 0).then_some(Duration::from_millis(250)),
+                        ended: wall.map(|epoch| Ending {
+                            epoch,
+                            cause: EndCause::ALL[epoch.rem_euclid(9) as usize],
+                            detail: (epoch > 0).then(|| "by local".into()),
+                            is_first_hand: accepted > 0,
+                        }),
                     },
                     wall,
                     addresses: addresses.into(),
@@ -247,8 +253,9 @@ fn message() -> impl Strategy<Value = Message> {
             .prop_map(|(tenure, accepted)| Message::Refusal(Refusal { tenure, accepted })),
         (tenure(), any::<Option<i64>>())
             .prop_map(|(tenure, successor)| Message::Release(Release { tenure, successor })),
-        (any::<i64>(), successor)
-            .prop_map(|(epoch, successor)| Message::StepDown(StepDown { epoch, successor })),
+        (any::<i64>(), successor, text()).prop_map(|(epoch, successor, by)| Message::StepDown(
+            StepDown { epoch, successor, by }
+        )),
         (text(), decline, text()).prop_map(|(successor, cause, detail)| Message::Declined(
             Declined { successor, cause, detail }
         )),

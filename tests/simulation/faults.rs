@@ -46,6 +46,7 @@ faults! {
     UnwrittenLease,
     Reelect,
     Unwell,
+    Cordon,
     Progress,
     Application,
     /// An application withdraws a bid, or makes another.
@@ -217,6 +218,7 @@ impl World {
                 self.reelect(anyone, successor);
             }
             Fault::Unwell => self.set_well(id, false),
+            Fault::Cordon => self.cordon(id, true),
             Fault::Progress => self.report(id, self.host(id).zxid + other),
             Fault::Application if self.applications.is_empty() => return false,
             Fault::Application => self.trouble_an_application(lease),
@@ -307,6 +309,9 @@ impl World {
         self.host_mut(id).process.iter_mut().for_each(|process| process.hold_up = None);
         if !self.host(id).well {
             self.set_well(id, true);
+        }
+        if self.host(id).is_cordoned {
+            self.cordon(id, false);
         }
         let host = self.host_mut(id);
         if (host.disk_fails, host.disk_delay) != (false, plan.disk_delay) {

@@ -2,7 +2,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::protocol::{Candidacy, Epoch, Input, Name, Node, NodeId, Now, Stored, Time, View};
+use crate::protocol::{
+    Candidacy, Epoch, History, Input, Name, Node, NodeId, Now, Stored, Time, View,
+};
 
 use crate::{LEASE, board::Board, ms, server::Server};
 
@@ -14,6 +16,10 @@ pub struct Host {
     pub drain_timeout: Duration,
     pub zxid: i64,
     pub well: bool,
+    /// As it was last told. A restart forgets it.
+    pub is_cordoned: bool,
+    /// Kept only in the stories about it.
+    pub history: Option<History>,
     pub by_name: bool,
     /// What its certificate is limited to.
     pub service: Option<Name>,
@@ -67,6 +73,8 @@ impl Host {
             drain_timeout: LEASE * 3,
             zxid: 0,
             well: true,
+            is_cordoned: false,
+            history: None,
             by_name: false,
             service: None,
             is_server: false,

@@ -21,6 +21,7 @@ mod checker;
 mod codec;
 mod extremes;
 mod faults;
+mod history;
 mod host;
 mod names;
 mod network;

@@ -152,7 +152,10 @@ fn a_resigned_shard_comes_back_and_a_forced_election_is_refused() {
     for via in [holder, 1, 11] {
         world.input(
             via,
-            Input::StepDown(shard_name(GROUP, 0), StepDown { epoch, successor: Successor::Any }),
+            Input::StepDown(
+                shard_name(GROUP, 0),
+                StepDown { epoch, successor: Successor::Any, by: String::new() },
+            ),
         );
     }
     world.run(BEAT);

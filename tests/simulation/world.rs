@@ -346,6 +346,15 @@ impl World {
         backlog.into_iter().chain([Input::Tick]).for_each(|input| self.input(id, input));
     }
 
+    pub fn cordon(&mut self, id: NodeId, is_cordoned: bool) {
+        self.note(format!("{id} is {}", if is_cordoned { "cordoned" } else { "uncordoned" }));
+        self.host_mut(id).is_cordoned = is_cordoned;
+        if is_cordoned {
+            self.checker.excuse(self.now, id);
+        }
+        self.input(id, Input::Cordon(is_cordoned));
+    }
+
     pub fn set_well(&mut self, id: NodeId, well: bool) {
         self.note(format!("{id} is {}", if well { "well" } else { "unwell" }));
         self.host_mut(id).well = well;
@@ -373,7 +382,13 @@ impl World {
         self.checker.excuse_epoch(epoch);
         let successor =
             successor.map_or(Successor::Any, |id| Successor::Named(format!("node-{id}")));
-        self.input(via, Input::StepDown(self.election.clone(), StepDown { epoch, successor }));
+        self.input(
+            via,
+            Input::StepDown(
+                self.election.clone(),
+                StepDown { epoch, successor, by: "by a test".to_owned() },
+            ),
+        );
     }
 
     /// The node that would answer `is_leader` now.
@@ -558,6 +573,9 @@ impl World {
         } else {
             self.arm(id);
         }
+        if let Some(history) = &mut self.host_mut(id).history {
+            outputs.iter().for_each(|output| history.record(now, output));
+        }
         self.check(id);
         self.check_board(id);
         self.carry_out_all(id, outputs);
@@ -618,7 +636,7 @@ impl World {
             Output::Declined(_, declined) => self.declined.push(declined),
             Output::Event(protocol::Event::Rare(rare)) => self.rare[rare as usize] += 1,
             Output::Event(_) | Output::Remember(_) | Output::Exit => {}
-            Output::Leader(..) | Output::Complete(..) | Output::Members(..) => {}
+            Output::Note(..) | Output::Leader(..) | Output::Complete(..) | Output::Members(..) => {}
         }
     }
 }

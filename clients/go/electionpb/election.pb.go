@@ -835,7 +835,8 @@ func (x *CampaignResponse) GetDrainTimeout() *durationpb.Duration {
 }
 
 // Connect to the socket and send the token. From then on, closing it, or dying, tells the node
-// that all work of this stream has stopped. The node sends nothing on it.
+// that all work of this stream has stopped. A shutdown of both directions counts as a close.
+// One more byte makes it count for nothing. The node sends nothing on it.
 type Lifeline struct {
 	state         protoimpl.MessageState
 	sizeCache     protoimpl.SizeCache

@@ -5,6 +5,7 @@
 import datetime
 
 from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
@@ -248,6 +249,44 @@ class WatchElectionsResponse(_message.Message):
     leaderships: _containers.RepeatedCompositeFieldContainer[Leadership]
     complete: bool
     def __init__(self, reset: _Optional[bool] = ..., leaderships: _Optional[_Iterable[_Union[Leadership, _Mapping]]] = ..., complete: _Optional[bool] = ...) -> None: ...
+
+class CordonRequest(_message.Message):
+    __slots__ = ("cordoned",)
+    CORDONED_FIELD_NUMBER: _ClassVar[int]
+    cordoned: bool
+    def __init__(self, cordoned: _Optional[bool] = ...) -> None: ...
+
+class CordonResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListChangesRequest(_message.Message):
+    __slots__ = ("election",)
+    ELECTION_FIELD_NUMBER: _ClassVar[int]
+    election: str
+    def __init__(self, election: _Optional[str] = ...) -> None: ...
+
+class ListChangesResponse(_message.Message):
+    __slots__ = ("changes", "election")
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ELECTION_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedCompositeFieldContainer[Change]
+    election: str
+    def __init__(self, changes: _Optional[_Iterable[_Union[Change, _Mapping]]] = ..., election: _Optional[str] = ...) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("time", "leadership", "cause", "detail", "gap")
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    LEADERSHIP_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    GAP_FIELD_NUMBER: _ClassVar[int]
+    time: _timestamp_pb2.Timestamp
+    leadership: Leadership
+    cause: str
+    detail: str
+    gap: _duration_pb2.Duration
+    def __init__(self, time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., leadership: _Optional[_Union[Leadership, _Mapping]] = ..., cause: _Optional[str] = ..., detail: _Optional[str] = ..., gap: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class ReportProgressRequest(_message.Message):
     __slots__ = ("zxid", "election")

@@ -14,6 +14,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use super::hook::Variables;
 use crate::os::{descriptors, signals::Number};
 
 /// From `run` to the keeper.
@@ -21,6 +22,8 @@ use crate::os::{descriptors, signals::Number};
 pub(super) enum Order {
     /// The lifeline comes with it, if there is one.
     Start(Start),
+    /// A program that has run without a deadline gets one, and any lifeline with it.
+    Bind(Deadline),
     Extend(Deadline),
     /// Ask the program to stop, and kill it after the drain.
     Stop,
@@ -34,7 +37,7 @@ pub(super) enum Order {
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 pub(super) struct Start {
-    pub epoch: i64,
+    pub epoch: Option<i64>,
     /// Its index, and the count in use.
     pub shard: Option<(u32, u32)>,
     pub deadline: Deadline,
@@ -43,6 +46,18 @@ pub(super) struct Start {
     pub stop_signal: Number,
     pub drain_timeout: Duration,
     pub in_foreground: bool,
+}
+
+impl Start {
+    /// What the program and its health check find in their environment.
+    pub fn variables(&self) -> Variables {
+        let shard = self
+            .shard
+            .iter()
+            .flat_map(|(index, count)| [("ELECTD_SHARD", index), ("ELECTD_SHARDS", count)]);
+        let shard = shard.map(|(name, number)| (name, number.to_string()));
+        shard.chain(self.epoch.map(|epoch| ("ELECTD_EPOCH", epoch.to_string()))).collect()
+    }
 }
 
 /// On [`crate::clock::uptime`].
@@ -54,6 +69,17 @@ pub(super) struct Deadline {
     pub fuse_at: Duration,
 }
 
+impl Deadline {
+    /// `margin` is what is left of the grant at `kill_at`.
+    pub fn new((kill_at, margin): (Duration, Duration)) -> Self {
+        Self { kill_at, fuse_at: kill_at + margin / 2 }
+    }
+
+    pub fn never() -> Self {
+        Self::new((Duration::from_secs(u32::MAX.into()), Duration::ZERO))
+    }
+}
+
 /// From the keeper to `run`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) enum Report {
@@ -61,6 +87,8 @@ pub(super) enum Report {
     Started(i32),
     /// With a shell's status for that, and the reason.
     NotStarted(u8, String),
+    /// It has obeyed [`Order::Bind`].
+    Bound,
     /// A signal has stopped the program.
     Suspended(Number),
     Trouble(String),
@@ -129,8 +157,12 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     pub fn send_with(&self, message: Out, passed: Option<&OwnedFd>) {
         let bytes = serde_json::to_vec(&message).expect("these types have a JSON form");
         if descriptors::send(&self.0, &bytes, passed).is_err() {
-            net::shutdown(&self.0, Shutdown::Both).ok();
+            self.end();
         }
+    }
+
+    pub fn end(&self) {
+        net::shutdown(&self.0, Shutdown::Both).ok();
     }
 
     /// Fails with `WouldBlock` if nothing is waiting, and otherwise only at the channel's end.

@@ -33,7 +33,7 @@ use super::{
 use crate::{
     clock,
     os::{
-        self, children,
+        self, children, descriptors,
         signals::{Number, SIGCONT, SIGKILL, Signals},
         tripwire::{Fuse, Tripwire},
     },
@@ -50,11 +50,13 @@ const ADDRESSED: [&str; 2] = ["LISTEN_PID", "WATCHDOG_PID"];
 pub(super) fn spawn(
     words: &[OsString],
     signals: &Signals,
+    prepare: impl FnOnce(&mut Command),
 ) -> io::Result<(i32, Channel<Order, Report>)> {
     let (ours, theirs) = channel::pair()?;
     fcntl_setfd(&theirs, FdFlags::empty())?;
     let mut command = Command::new(children::OWN_EXECUTABLE);
     command.arg0("electd").args(["keeper", &theirs.as_raw_fd().to_string(), "--"]).args(words);
+    prepare(&mut command);
     signals.restore_in(&mut command);
     // In a group of its own, so that Ctrl-Z does not freeze both. `Family::reap` collects it.
     Ok((command.process_group(0).spawn()?.id() as i32, Channel::new(ours)))
@@ -119,7 +121,7 @@ impl Keeper {
     fn next_order(&mut self) -> Result<Option<Order>, Why> {
         match self.run.receive_with() {
             Ok((order, lifeline)) => {
-                self.lifeline = self.lifeline.take().or(lifeline.map(Arc::new));
+                self.lifeline = lifeline.map(Arc::new).or(self.lifeline.take());
                 Ok(Some(order))
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(None),
@@ -143,21 +145,27 @@ impl Keeper {
             return Ok(Report::Killing(Why::GrantEnding));
         }
         fuse.set(start.deadline.fuse_at)?;
-        // The limit on open files also bounds the descriptors in all of this user's sockets.
-        os::allow_many_files();
         let tripwire = Tripwire::new(self.lifeline.as_deref())?;
+        // The program's hold on the lifeline, above the numbers that scripts use.
+        let wrap = |own: &OwnedFd| fcntl_dupfd_cloexec(descriptors::wrap(Some(own))?.1, 10);
+        let inherited = self.lifeline.as_deref().map(wrap).transpose()?;
         os::limit_files(start.file_limit)?;
-        let mut program = Program::new(self.launch(words, &start, &tripwire)?, start);
+        let mut program =
+            Program::new(self.launch(words, &start, &tripwire, inherited.as_ref())?, start);
         self.run.send(Report::Started(program.id));
         // Each group takes two descriptors. The program has the usual limit by now.
         os::allow_many_files();
         let run = self.run.clone();
-        let _scout =
-            Scout::start(self.family.clone(), program.id, self.lifeline.clone(), move |error| {
+        let scout = Scout::start(
+            self.family.clone(),
+            (program.id, tripwire),
+            self.lifeline.clone(),
+            move |error| {
                 let error = root_cause(&error);
                 run.send(Report::Trouble(format!("cannot watch the program's groups: {error}")));
-            })?;
-        let last = self.supervise(&mut program, &mut fuse);
+            },
+        )?;
+        let last = self.supervise(&mut program, &mut fuse, &scout);
         // Until it is reaped, its id cannot pass to another process. The tripwire does the same.
         if !program.has_ended {
             family::signal(-program.id, SIGKILL).ok();
@@ -165,33 +173,38 @@ impl Keeper {
         last
     }
 
-    fn launch(&self, words: &[OsString], start: &Start, tripwire: &Tripwire) -> io::Result<i32> {
+    fn launch(
+        &self,
+        words: &[OsString],
+        start: &Start,
+        tripwire: &Tripwire,
+        inherited: Option<&OwnedFd>,
+    ) -> io::Result<i32> {
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]);
         tripwire.aim_at(&mut command);
         os::die_with_parent(&mut command);
         let is_for_run = |name: &&str| env::var(name) == Ok(parent_id().to_string());
         let addressed = ADDRESSED.into_iter().filter(is_for_run).map(|name| (name, None));
-        let epoch = ("ELECTD_EPOCH", Some(start.epoch.to_string()));
-        let shard = start
-            .shard
-            .into_iter()
-            .flat_map(|(index, count)| [("ELECTD_SHARD", index), ("ELECTD_SHARDS", count)]);
-        let shard = shard.map(|(name, number)| (name, Some(number.to_string())));
-        children::set_variables(&mut command, addressed.chain([epoch]).chain(shard).collect());
+        let own = start.variables().into_iter().map(|(name, value)| (name, Some(value)));
+        children::set_variables(&mut command, addressed.chain(own).collect());
         if start.in_foreground {
             children::start_in_foreground(&mut command);
         }
         // Last, since taking the terminal needs SIGTTOU blocked.
         self.signals.restore_in(&mut command);
-        // The program's copy, above the numbers that scripts use.
-        let inherited =
-            self.lifeline.as_ref().map(|own| fcntl_dupfd_cloexec(own, 10)).transpose()?;
-        inherited.iter().try_for_each(|copy| fcntl_setfd(copy, FdFlags::empty()))?;
+        if let Some(inherited) = inherited {
+            fcntl_setfd(inherited, FdFlags::empty())?;
+        }
         Ok(command.spawn()?.id() as i32)
     }
 
-    fn supervise(&mut self, program: &mut Program, fuse: &mut Fuse) -> io::Result<Report> {
+    fn supervise(
+        &mut self,
+        program: &mut Program,
+        fuse: &mut Fuse,
+        scout: &Scout,
+    ) -> io::Result<Report> {
         loop {
             let any_left = self.family.reap(|id, status| {
                 if let Some(report) = (id == program.id).then(|| program.changed(status)).flatten()
@@ -203,6 +216,13 @@ impl Keeper {
                 return Ok(Report::Clear);
             }
             let outcome = match self.next_order() {
+                Ok(Some(Order::Bind(deadline))) => {
+                    (program.offered, program.deadline) = (deadline, deadline);
+                    fuse.set(deadline.fuse_at)?;
+                    scout.hold(self.lifeline.clone())?;
+                    self.run.send(Report::Bound);
+                    Ok(())
+                }
                 Ok(Some(order)) => program.obey(order),
                 Ok(None) => program.stop_orphans(&self.family),
                 Err(why) => return Ok(Report::Killing(why)),
@@ -270,7 +290,7 @@ impl Program {
 
     fn obey(&mut self, order: Order) -> Result<(), String> {
         match order {
-            Order::Start(_) => Ok(()),
+            Order::Start(_) | Order::Bind(_) => Ok(()),
             Order::Extend(deadline) => {
                 self.offered = deadline;
                 if !self.is_suspended {

@@ -19,25 +19,30 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// On a machine with very many processes, looking takes no more than one part in this many.
 const REST: u32 = 200;
 
-type Tripwires = Mutex<BTreeMap<i32, Tripwire>>;
+struct Tripwires {
+    by_group: BTreeMap<i32, Tripwire>,
+    /// Each of them holds it.
+    lifeline: Option<Arc<OwnedFd>>,
+}
 
 /// Dropping it kills every group that it has found, at once.
-pub(super) struct Scout(Arc<Tripwires>);
+pub(super) struct Scout(Arc<Mutex<Tripwires>>);
 
-fn lock(tripwires: &Tripwires) -> MutexGuard<'_, BTreeMap<i32, Tripwire>> {
+fn lock(tripwires: &Mutex<Tripwires>) -> MutexGuard<'_, Tripwires> {
     tripwires.lock().expect("nothing panics under this lock")
 }
 
 impl Scout {
     /// Looks from a thread of its own, so that it never holds up a deadline. `trouble` is told of
-    /// the first failure. The program's `own` group has a tripwire already.
+    /// the first failure. The program's `own` group comes with its tripwire.
     pub fn start(
         family: Family,
-        own: i32,
+        (own, tripwire): (i32, Tripwire),
         lifeline: Option<Arc<OwnedFd>>,
         trouble: impl FnOnce(io::Error) + Send + 'static,
     ) -> io::Result<Self> {
-        let scout = Self(Arc::default());
+        let scout =
+            Self(Arc::new(Mutex::new(Tripwires { by_group: [(own, tripwire)].into(), lifeline })));
         let (tripwires, mut trouble) = (Arc::downgrade(&scout.0), Some(trouble));
         thread::Builder::new().name("scout".to_owned()).spawn(move || {
             let mut pause = Duration::from_millis(5);
@@ -50,8 +55,7 @@ impl Scout {
                     _ => family.groups(),
                 };
                 let Some(tripwires) = tripwires.upgrade() else { return };
-                if let Err(error) =
-                    groups.and_then(|groups| arm(&tripwires, groups, lifeline.as_deref()))
+                if let Err(error) = groups.and_then(|groups| arm(&tripwires, groups))
                     && let Some(trouble) = trouble.take()
                 {
                     trouble(error);
@@ -61,24 +65,41 @@ impl Scout {
         })?;
         Ok(scout)
     }
+
+    /// Replaces each tripwire by one that holds this lifeline.
+    pub fn hold(&self, lifeline: Option<Arc<OwnedFd>>) -> io::Result<()> {
+        let tripwires = &mut *lock(&self.0);
+        tripwires.lifeline = lifeline;
+        tripwires.by_group.iter_mut().try_for_each(|(group, old)| {
+            std::mem::replace(old, aimed(*group, tripwires.lifeline.as_deref())?).disarm()
+        })
+    }
 }
 
 impl Drop for Scout {
     fn drop(&mut self) {
-        lock(&self.0).clear();
+        lock(&self.0).by_group.clear();
     }
 }
 
-fn arm(tripwires: &Tripwires, groups: BTreeSet<i32>, lifeline: Option<&OwnedFd>) -> io::Result<()> {
-    let is_gone = |error: &io::Error| Errno::from_io_error(error) == Some(Errno::SRCH);
-    let mut tripwires = lock(tripwires);
-    tripwires.retain(|group, _| !signals::send(-group, 0).is_err_and(|error| is_gone(&error)));
+fn is_gone(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::SRCH)
+}
+
+fn aimed(group: i32, lifeline: Option<&OwnedFd>) -> io::Result<Tripwire> {
+    let tripwire = Tripwire::new(lifeline)?;
+    match tripwire.aim(group) {
+        Err(error) if !is_gone(&error) => Err(error),
+        _ => Ok(tripwire),
+    }
+}
+
+fn arm(tripwires: &Mutex<Tripwires>, groups: BTreeSet<i32>) -> io::Result<()> {
+    let Tripwires { by_group, lifeline } = &mut *lock(tripwires);
+    by_group.retain(|group, _| !signals::send(-group, 0).is_err_and(|error| is_gone(&error)));
     for group in groups {
-        if let Entry::Vacant(entry) = tripwires.entry(group) {
-            match entry.insert(Tripwire::new(lifeline)?).aim(group) {
-                Err(error) if !is_gone(&error) => return Err(error),
-                _ => {}
-            }
+        if let Entry::Vacant(entry) = by_group.entry(group) {
+            entry.insert(aimed(group, lifeline.as_deref())?);
         }
     }
     Ok(())

@@ -14,16 +14,17 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use super::{Failure, Runner, channel::Exit, turn::Turn};
+use super::{
+    Failure, Runner,
+    backoff::Backoff,
+    channel::Exit,
+    turn::{Outcome, Turn},
+};
 use crate::{
     client::{Campaigns, Guard},
     os::signals::{Received, SIGQUIT},
     text::root_cause,
 };
-
-/// A copy that keeps ending waits twice as long each time. One that ran for the longest starts over.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// How a copy ended, unless the election asked for that, and how long it had run.
 type Ending = Option<(Exit, Duration)>;
@@ -47,7 +48,7 @@ impl Runner {
         campaigns: &mut Campaigns,
     ) -> Result<Exit, Failure> {
         let (signals, mut copies) = (broadcast::Sender::<Received>::new(64), JoinSet::new());
-        let mut pauses = BTreeMap::<u32, Duration>::new();
+        let mut pauses = BTreeMap::<u32, (Backoff, Duration)>::new();
         // Once it is ending: the way to exit if no copy has one, and the first bad exit of a copy.
         let (mut ending, mut worst) = (None, None);
         while ending.is_none() || !copies.is_empty() {
@@ -55,12 +56,12 @@ impl Runner {
                 biased;
                 Ok(mut received) = self.next_signal() => {
                     // Many programs carry on after SIGQUIT: Java prints its threads.
-                    let is_for_copies = received.signal == SIGQUIT && self.stop_signal != SIGQUIT && !copies.is_empty();
+                    let is_for_copies = received.signal == SIGQUIT && self.launcher.stop_signal != SIGQUIT && !copies.is_empty();
                     if let Some(exit) = self.standing_by(received).filter(|_| !is_for_copies) {
                         ending.get_or_insert(Ok(exit));
                         campaigns.leave();
                         // The handover sends this one, and a second could cut a drain short.
-                        received.signal = self.stop_signal;
+                        received.signal = self.launcher.stop_signal;
                     }
                     signals.send(received).ok();
                 }
@@ -74,8 +75,9 @@ impl Runner {
                     } else if ending.is_some() {
                         worst = worst.filter(|worst: &Exit| worst.status() != 0).or(Some(exit));
                     } else {
-                        let pause = before.filter(|_| ran < LONGEST_PAUSE).map_or(FIRST_PAUSE, |last| last * 2);
-                        pauses.insert(shard, pause.min(LONGEST_PAUSE));
+                        let mut backoff = before.map_or(Backoff::RESTART, |(backoff, _)| backoff);
+                        let pause = backoff.next(ran);
+                        pauses.insert(shard, (backoff, pause));
                     }
                     // Only now, so that the pause is known before the shard comes back.
                     drop::<Guard>(guard);
@@ -84,7 +86,7 @@ impl Runner {
                     Ok(guard) => {
                         let shard = guard.shard().map_or(0, |shard| shard.index);
                         let runner = self.for_copy(signals.subscribe());
-                        let (command, pause) = (command.clone(), pauses.get(&shard).copied());
+                        let (command, pause) = (command.clone(), pauses.get(&shard).map(|(_, pause)| *pause));
                         let copy = async move { (shard, runner.run_copy(&command, &guard, pause).await, guard) };
                         copies.spawn_local(copy.instrument(tracing::info_span!("copy", shard)));
                         // Starting a process takes a while, and heartbeats share this thread.
@@ -101,9 +103,9 @@ impl Runner {
     }
 
     fn for_copy(&self, relayed: broadcast::Receiver<Received>) -> Self {
-        let (signals, family, has_started) =
-            (self.signals.clone(), self.family.clone(), self.has_started.clone());
-        Self { signals, family, has_started, relayed: Some(relayed), terminal: None, ..*self }
+        let (launcher, health, has_started) =
+            (self.launcher.clone(), self.health.clone(), self.has_started.clone());
+        Self { launcher, health, has_started, relayed: Some(relayed), terminal: None, ..*self }
     }
 
     async fn run_copy(
@@ -113,7 +115,10 @@ impl Runner {
         pause: Option<Duration>,
     ) -> Ending {
         if let Some(pause) = pause {
-            tracing::warn!(?pause, "the program ended by itself; starting it again after a pause");
+            tracing::warn!(
+                ?pause,
+                "the program ended by itself, or was not well; starting it again after a pause"
+            );
             if timeout(pause, guard.stop_requested()).await.is_ok() {
                 return None;
             }
@@ -121,16 +126,16 @@ impl Runner {
             self.relayed = self.relayed.map(|relayed| relayed.resubscribe());
         }
         let started = Instant::now();
-        let exit = match self.spawn_keeper(command) {
-            Ok((id, keeper)) => {
-                self.family.borrow_mut().spare(id);
-                Turn::take(&mut self, guard, id, keeper).await?
+        match self.launcher.spawn(command, |_| {}) {
+            Ok(keeper) => {
+                let Outcome { exit, is_final, well_for } =
+                    Turn::take(&mut self, guard, keeper).await;
+                Some((exit, well_for.or(is_final.then(|| started.elapsed()))?))
             }
             Err(error) => {
                 tracing::error!(error = root_cause(&error), "cannot run the program");
-                Exit::Code(126)
+                Some((Exit::Code(126), started.elapsed()))
             }
-        };
-        Some((exit, started.elapsed()))
+        }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use tokio::io::{Interest, unix::AsyncFd};
 use tokio_stream::StreamExt;
 
 use super::{
     Runner, SUSPENDING,
-    channel::{Channel, Deadline, Exit, Order, Report, Start, Why},
+    channel::{Deadline, Exit, Order, Report, Start, Why},
     family,
+    health::Illness,
+    kept::Kept,
 };
 use crate::{
     client::{Guard, StopCause},
@@ -16,37 +17,40 @@ use crate::{
     os::signals::{self, Number, Received, SIGCONT, SIGINT, SIGKILL, SIGTERM, SIGTSTP},
 };
 
+/// How a turn has ended.
+pub(super) struct Outcome {
+    pub exit: Exit,
+    /// The program ended by itself or on a signal, and not for the election's sake or its health's.
+    pub is_final: bool,
+    /// Set if it was stopped for its health: how long it had been well.
+    pub well_for: Option<Duration>,
+}
+
 pub(super) struct Turn<'a> {
     runner: &'a mut Runner,
     guard: &'a Guard,
-    keeper_id: i32,
-    keeper: AsyncFd<Channel<Order, Report>>,
+    keeper: Kept,
     /// The program's id, once it has started.
     program: Option<i32>,
     exit: Option<Exit>,
-    /// Whether the election has asked for the program's end.
+    /// Whether the election, or the health check, has asked for the program's end.
     deposed: bool,
+    well_for: Option<Duration>,
     /// Set once a signal has asked for it: until when that holds.
     ending_until: Option<Duration>,
 }
 
 impl<'a> Turn<'a> {
-    /// Returns only when all of the program's processes are gone. Gives the way to exit, or `None`
-    /// to campaign again.
-    pub async fn take(
-        runner: &'a mut Runner,
-        guard: &'a Guard,
-        keeper_id: i32,
-        keeper: AsyncFd<Channel<Order, Report>>,
-    ) -> Option<Exit> {
+    /// Returns only when all of the program's processes are gone.
+    pub async fn take(runner: &'a mut Runner, guard: &'a Guard, keeper: Kept) -> Outcome {
         let mut turn = Self {
             runner,
             guard,
-            keeper_id,
             keeper,
             program: None,
             exit: None,
             deposed: false,
+            well_for: None,
             ending_until: None,
         };
         if let Err(why) = turn.supervise().await {
@@ -55,39 +59,42 @@ impl<'a> Turn<'a> {
         turn.finish()
     }
 
-    fn order(&self, order: Order) {
-        self.keeper.get_ref().send(order);
-    }
-
     /// Fails if processes may be left.
     async fn supervise(&mut self) -> Result<(), Why> {
-        let (guard, epoch) = (self.guard, self.guard.epoch());
-        let mut deadlines = guard
-            .deadlines()
-            .map(|(kill_at, margin)| Deadline { kill_at, fuse_at: kill_at + margin / 2 });
+        let (guard, epoch, launcher) =
+            (self.guard, self.guard.epoch(), self.runner.launcher.clone());
+        let mut deadlines = guard.deadlines().map(Deadline::new);
         let start = Start {
-            epoch,
+            epoch: Some(epoch),
             shard: guard.shard().map(|shard| (shard.index, shard.count)),
-            deadline: deadlines.next().await.ok_or(Why::GrantEnding)?,
-            file_limit: self.runner.file_limit,
-            stop_signal: self.runner.stop_signal,
-            drain_timeout: guard.drain_timeout(),
             in_foreground: self.runner.terminal.as_mut().is_some_and(|terminal| terminal.prepare()),
+            ..launcher
+                .plain_start(deadlines.next().await.ok_or(Why::GrantEnding)?, guard.drain_timeout())
         };
-        self.keeper.get_ref().send_with(Order::Start(start), guard.lifeline.as_deref());
+        self.keeper.order_under(Order::Start(start), Some(guard));
         tracing::info!(epoch, "leading: starting the program");
+        let health = self.runner.health.clone();
+        let mut illness =
+            std::pin::pin!(health.illness(self.runner.health_start, &launcher, start.variables()));
         loop {
+            let is_working = self.program.is_some() && self.exit.is_none() && !self.deposed;
+            let is_checked = is_working && self.ending_until != Some(Duration::MAX);
             tokio::select! {
                 biased;
-                report = self.keeper.async_io(Interest::READABLE, Channel::receive) => {
-                    if let Some(outcome) = self.reported(report.map_err(|_| Why::Alone)?) {
+                report = self.keeper.report() => {
+                    if let Some(outcome) = self.reported(report) {
                         return outcome;
                     }
                 }
                 () = guard.lost() => return Err(Why::GrantEnding),
-                Some(deadline) = deadlines.next() => self.order(Order::Extend(deadline)),
-                () = guard.stop_requested(), if !self.deposed => self.depose(),
+                Some(deadline) = deadlines.next() => self.keeper.order(Order::Extend(deadline)),
+                () = guard.stop_requested(), if !self.deposed => self.hand_over(),
                 Ok(received) = self.runner.next_signal() => self.pass_on(received),
+                Illness { problem, well_for } = &mut illness, if is_checked => {
+                    self.depose();
+                    self.well_for = Some(well_for);
+                    tracing::warn!(epoch, problem, "the program is not well: asked it to stop");
+                }
             }
         }
     }
@@ -97,7 +104,7 @@ impl<'a> Turn<'a> {
             Report::Started(id) => {
                 self.program = Some(id);
                 self.runner.has_started.set(true);
-                self.runner.family.borrow_mut().watch(id);
+                self.runner.launcher.family.borrow_mut().watch(id);
             }
             Report::Suspended(signal) => self.suspended(signal),
             Report::Trouble(error) => tracing::error!(error, "cannot control the program"),
@@ -111,6 +118,7 @@ impl<'a> Turn<'a> {
                 (self.exit, self.deposed) = (Some(Exit::Code(status)), false);
                 return Some(Err(Why::LeftBehind));
             }
+            Report::Bound => {}
             Report::Clear => return Some(Ok(())),
             Report::Killing(why) => return Some(Err(why)),
         }
@@ -118,13 +126,17 @@ impl<'a> Turn<'a> {
     }
 
     fn depose(&mut self) {
-        self.order(Order::Stop);
+        self.keeper.order(Order::Stop);
         self.deposed = true;
         // A program that had ended by itself is not started again.
         if self.exit.is_some() {
             self.ending_until = Some(Duration::MAX);
         }
         self.ending_until.take_if(|until| clock::uptime() > *until);
+    }
+
+    fn hand_over(&mut self) {
+        self.depose();
         let epoch = self.guard.epoch();
         match self.guard.stop_cause() {
             StopCause::Handover => tracing::info!(epoch, "handing over: asked the program to stop"),
@@ -141,7 +153,7 @@ impl<'a> Turn<'a> {
         let ending = self.runner.is_ending(signal);
         if ending {
             // Many programs carry on after the others: Java prints its threads on SIGQUIT.
-            let lasts = signal == SIGTERM || signal == self.runner.stop_signal;
+            let lasts = signal == SIGTERM || signal == self.runner.launcher.stop_signal;
             let until =
                 if lasts { Duration::MAX } else { clock::uptime() + self.guard.drain_timeout() };
             self.ending_until = self.ending_until.max(Some(until));
@@ -151,7 +163,7 @@ impl<'a> Turn<'a> {
         {
             terminal.lend(group, false);
         }
-        self.order(Order::Signal {
+        self.keeper.order(Order::Signal {
             signal,
             whole_group: from_terminal || signal == SIGCONT,
             ending,
@@ -184,20 +196,8 @@ impl<'a> Turn<'a> {
         if let Some(group) = self.program.filter(|_| self.exit.is_none() && why != Why::Alone) {
             family::signal(-group, SIGKILL).ok();
         }
-        let (since, epoch, mut reported) = (clock::uptime(), self.guard.epoch(), false);
-        let kill = || self.runner.family.borrow_mut().kill_under(self.keeper_id, since);
-        while let Err(survivors) = kill() {
-            if let Some(error) =
-                survivors.trouble.filter(|_| !std::mem::replace(&mut reported, true))
-            {
-                tracing::error!(
-                    epoch,
-                    error,
-                    "cannot stop the program; not letting go until it ends"
-                );
-            }
-            tokio::time::sleep(survivors.retry_after).await;
-        }
+        let (since, epoch) = (clock::uptime(), self.guard.epoch());
+        self.keeper.kill().await;
         if self.exit.is_none() {
             self.exit = self.unheard_exit();
             if self.exit.is_some() {
@@ -221,20 +221,16 @@ impl<'a> Turn<'a> {
     /// The program may have finished while this process or the keeper was frozen, and must not be
     /// run again for that.
     fn unheard_exit(&self) -> Option<Exit> {
-        let mut reports = std::iter::from_fn(|| self.keeper.get_ref().receive().ok());
-        let reported = reports.find_map(|report| match report {
+        let reported = self.keeper.unread_reports().find_map(|report| match report {
             Report::Ended(exit) => Some(exit),
             _ => None,
         });
-        let reaped = self.program.and_then(|id| self.runner.family.borrow().exit_of(id));
+        let reaped = self.program.and_then(|id| self.runner.launcher.family.borrow().exit_of(id));
         reported.or(reaped).filter(|exit| *exit != Exit::Signal(SIGKILL))
     }
 
-    fn finish(self) -> Option<Exit> {
-        self.program
-            .into_iter()
-            .chain([self.keeper_id])
-            .for_each(|id| self.runner.family.borrow_mut().forget(id));
+    fn finish(self) -> Outcome {
+        self.program.into_iter().for_each(|id| self.runner.launcher.family.borrow_mut().forget(id));
         let mut is_ending = self.ending_until.is_some();
         let exit = self.exit.unwrap_or(Exit::Signal(SIGKILL));
         if let Some(terminal) = &self.runner.terminal {
@@ -243,12 +239,12 @@ impl<'a> Turn<'a> {
                 terminal.restore_modes();
             }
             // Ctrl-C reached the program alone, and a script that is waiting for `run` must hear too.
-            let was_asked = is_ending || self.deposed && self.runner.stop_signal == SIGINT;
+            let was_asked = is_ending || self.deposed && self.runner.launcher.stop_signal == SIGINT;
             if was_lent && exit == Exit::Signal(SIGINT) && !was_asked {
                 is_ending = true;
                 signals::send(0, SIGINT).ok();
             }
         }
-        (is_ending || !self.deposed).then_some(exit)
+        Outcome { exit, is_final: is_ending || !self.deposed, well_for: self.well_for }
     }
 }

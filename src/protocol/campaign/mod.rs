@@ -22,11 +22,12 @@ use self::{
     turn::{Streams, Turn, Waiter},
 };
 use super::{
-    Candidacy, Config, Name, Now, Output, Rare, Time,
+    Candidacy, Config, EndCause, Name, Now, Output, Rare, Time,
     config::NODE_NAMES,
     io::Outputs,
     name::CHUNK,
     offer::{BackingId, Offer, Share, Wish},
+    shard_of,
     time::beat,
 };
 
@@ -187,6 +188,11 @@ impl Campaigns {
     /// Bids for a shard on an application's behalf, or with a count of 0 withdraws. False if it is refused.
     pub fn deal(&mut self, now: Now, name: &Name, Share { stream: id, count }: Share) -> bool {
         if count == 0 || self.streams.get(&id).is_none_or(|stream| stream.is_closed) {
+            if shard_of(name)
+                .is_some_and(|(group, _)| self.shares.streams(group).any(|own| own == id))
+            {
+                self.turns.entry(name.clone()).and_modify(|turn| turn.cause = EndCause::Rebalanced);
+            }
             self.withdraw(now, id, name);
             return true;
         }

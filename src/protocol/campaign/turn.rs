@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Hold, StreamId, stream::Stream};
 use crate::protocol::{
-    Epoch, Name, Now, Time,
+    EndCause, Epoch, Name, Now, Time,
     name::uncount,
     offer::{Offer, Want, Wish},
 };
@@ -46,6 +46,8 @@ pub struct Turn {
     grant: Option<Grant>,
     /// The last epoch that an application stopped, or let lapse. It is never granted again.
     spent: Epoch,
+    /// Why the last grant ended, or would end now.
+    pub cause: EndCause,
     /// What the election was last told.
     pub wish: Wish,
 }
@@ -128,8 +130,17 @@ impl Turn {
 
     /// Brings the grant in line with the offer and the streams, and works out the wish.
     pub fn advance(&mut self, now: Now, name: &Name, progress: i64, streams: &mut Streams) -> Wish {
-        if self.granted_to().and_then(|id| streams.get(&id)).is_some_and(|own| own.has_stopped) {
-            self.end_early(name, streams);
+        if let Some(grant) = self.grant
+            && let Some(own) = streams.get(&grant.stream)
+        {
+            if !own.is_beating
+                || matches!(grant.stage, Stage::Extended { lapses } if lapses < own.lapses)
+            {
+                self.cause = EndCause::ApplicationLost;
+            }
+            if own.has_stopped {
+                self.end_early(name, streams);
+            }
         }
         self.follow_offer(name, streams);
         let is_over = |grant: &mut Grant| matches!(grant.stage, Stage::Revoked { until } if now.monotonic >= until);
@@ -163,6 +174,7 @@ impl Turn {
             } else {
                 *stream.backings.entry(offer.backing).or_default() += 1;
                 stream.offered.insert(name.clone());
+                self.cause = EndCause::Resigned;
                 self.grant = Some(Grant {
                     stream: next.stream,
                     offer,
@@ -182,7 +194,12 @@ impl Turn {
             is_fresh,
             obstacle: None,
         });
-        Wish { want, let_go: self.spent.max(abandoned), may_work: self.grant.is_some() }
+        Wish {
+            want,
+            let_go: self.spent.max(abandoned),
+            cause: self.cause,
+            may_work: self.grant.is_some(),
+        }
     }
 
     fn follow_offer(&mut self, name: &Name, streams: &mut Streams) {

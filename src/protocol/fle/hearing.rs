@@ -1,13 +1,13 @@
 //! What the election makes of what its peers say.
 
 use super::{
-    Election, Known, Peer, Step,
+    Election, Known, OUTDATED, Peer, Step,
     chooser::Field,
     role::{Basis, Role},
 };
 use crate::protocol::{
-    Claim, Connection, Epoch, Grant, Message, NodeId, Notification, Rare, Refusal, Release,
-    StepDown, Successor, Tenure, io::Report,
+    Claim, Connection, EndCause, Ending, Epoch, Grant, Message, NodeId, Notification, Rare,
+    Refusal, Release, StepDown, Successor, Tenure, io::Report,
 };
 
 impl Election {
@@ -33,6 +33,14 @@ impl Election {
                 self.peers.change(sender, |peer| peer.pinged(status, *is_live, *sent));
                 if let Some(leader) = status.leader.as_ref().filter(|_| from_voter) {
                     self.note_established(leader.tenure, step);
+                }
+                // Another voter's guess is no news while this one hears the leader.
+                let heard = self.first_hand(now, step.config).map(|(known, _)| known.tenure.epoch);
+                let ended = status.ended.clone().filter(|ending| ending.epoch <= self.established);
+                if let Some(ending) =
+                    ended.filter(|one| one.is_first_hand || Some(one.epoch) != heard)
+                {
+                    self.note_ending(ending, false, step);
                 }
                 self.note_peer_epoch(status.standing.epoch, step);
             }
@@ -130,6 +138,9 @@ impl Election {
             {
                 self.stop_following(step);
                 self.ended = Some(tenure);
+                let detail = Some("it let go, and its release of electd does not say why".into());
+                let (epoch, cause) = (tenure.epoch, EndCause::Resigned);
+                self.note_ending(Ending { epoch, cause, detail, is_first_hand: false }, true, step);
                 self.appoint(release, step);
             }
         } else if successor.is_none()
@@ -162,12 +173,12 @@ impl Election {
     /// only that peer remembers it, and the present leader's may be lower. A new election lifts it.
     fn note_peer_epoch(&mut self, epoch: Epoch, step: &mut Step) {
         let is_news = step.grantor.as_mut().is_some_and(|grantor| grantor.raise(epoch));
-        if self
-            .first_hand(step.now.monotonic, step.config)
-            .is_some_and(|(known, _)| known.tenure.epoch < epoch)
-        {
+        let led =
+            self.first_hand(step.now.monotonic, step.config).map(|(known, _)| known.tenure.epoch);
+        if let Some(led) = led.filter(|led| *led < epoch) {
             step.outputs.note(Rare::LeaderOutdated);
-            self.leader_is_outdated = self.role.begin_handover(None, step).is_none();
+            let ending = Ending::forced(led, OUTDATED);
+            self.leader_is_outdated = self.role.begin_handover(None, ending, step).is_none();
             // The next claimant must know of it first, and may have no link to that peer.
             self.announced.take_if(|_| is_news);
         }
@@ -182,15 +193,12 @@ impl Election {
         };
         let is_self = matches!(self.role, Role::Leading { .. });
         let direct = match request.successor {
-            Successor::Any if is_self => {
-                self.role.begin_handover(None, step);
-                return;
-            }
-            Successor::Checked(id) if is_self => {
-                self.role.begin_handover(Some(id), step);
-                return;
-            }
             Successor::Named(_) => None,
+            _ if is_self => {
+                let ending = Ending::forced(request.epoch, &request.by);
+                self.role.begin_handover(request.successor.id(), ending, step);
+                return;
+            }
             _ => self.peers.get(leader.tenure.id),
         };
         let follows =

@@ -19,14 +19,19 @@ use self::{
     role::{Basis, Role},
 };
 use super::{
-    Config, Epoch, Message, NodeId, Notification, Now, Obstacle, Rank, Rare, Release, Sighting,
-    Standing, Status, StepDown, Successor, Tenure, Time,
+    Config, EndCause, Ending, Epoch, Message, NodeId, Note, Notification, Now, Obstacle, Output,
+    Rank, Rare, Release, Sighting, Standing, Status, StepDown, Successor, Tenure, Time,
+    ending::Circumstances,
     io::{Audience, Outputs},
     lease::{Grantor, Tenures, Verdict},
+    offer::Wish,
 };
 
 /// The rank epoch of a leader that let go: below every other candidate, above an abstention.
 const YIELDING: Epoch = -1;
+
+/// Who forces an election under a leader whose epoch is too low.
+const OUTDATED: &str = "by electd, since a peer has seen a later epoch";
 
 /// What the node lends to the election for one step.
 pub(super) struct Step<'a> {
@@ -38,6 +43,7 @@ pub(super) struct Step<'a> {
     /// Why this node should not lead, whatever its links.
     pub obstacle: Option<Obstacle>,
     pub zxid: i64,
+    pub circumstances: Circumstances,
 }
 
 /// This node's own leadership.
@@ -60,6 +66,8 @@ pub(super) struct Election {
     established: Epoch,
     /// The last leadership known to be over, whatever late messages say.
     ended: Option<Tenure>,
+    /// Why the last one ended, until when that is news, and whether pings pass it on.
+    ending: Option<(Ending, Time, bool)>,
     /// This node let go, and nobody has led since.
     yielding: bool,
     /// A peer has seen a later epoch than the leader's, which must be told.
@@ -78,6 +86,7 @@ impl Election {
             tenures: Tenures::new(config.me.id, config.incarnation),
             established,
             ended: None,
+            ending: None,
             yielding: false,
             leader_is_outdated: false,
             announced: None,
@@ -107,7 +116,7 @@ impl Election {
         Some(Lead {
             epoch: claimant.tenure.epoch,
             until: claimant.expires(),
-            drain_until: handover.map(|handover| handover.drain_until),
+            drain_until: handover.as_ref().map(|handover| handover.drain_until),
             shortest_lease: claimant.shortest_lease(self.peers.shortest_lease(config.lease)),
         })
     }
@@ -126,7 +135,7 @@ impl Election {
 
     /// The leader to name: at first hand, or else one that a linked voter follows.
     pub fn leader(&self, now: Time, config: &Config) -> Option<Known> {
-        if matches!(self.role, Role::Leading { handover: Some(handover), .. } if handover.is_hidden)
+        if matches!(&self.role, Role::Leading { handover: Some(handover), .. } if handover.is_hidden)
         {
             return None;
         }
@@ -190,7 +199,34 @@ impl Election {
         };
         let accepted = self.accepted(step.grantor.as_ref());
         let stored_lease = step.grantor.as_ref().and_then(Grantor::stored_lease);
-        (Status { standing, accepted, leader, allowance, stored_lease }, audience)
+        let ended = self.ending.as_ref().filter(|(_, until, passes_on)| *passes_on && now < *until);
+        let ended = ended.map(|(ending, ..)| ending.clone());
+        (Status { standing, accepted, leader, allowance, stored_lease, ended }, audience)
+    }
+
+    /// Why its own leadership would end now.
+    fn own_ending(&self, otherwise: EndCause, step: &Step) -> Option<Ending> {
+        let Lead { epoch, until, shortest_lease, .. } = self.lead(step.config)?;
+        let left = (until.since(step.now.monotonic), shortest_lease);
+        Some(step.circumstances.ending(epoch, left, step.obstacle, otherwise))
+    }
+
+    /// The leader's own word replaces a guess. Pings pass it on for a few leases, and the leader's do
+    /// at once. They pass on a guess only if it is this node's `own`.
+    fn note_ending(&mut self, ending: Ending, is_own: bool, step: &mut Step) {
+        let order = |ending: &Ending| (ending.epoch, ending.is_first_hand);
+        let now = step.now.monotonic;
+        let is_news = self.ending.as_ref().is_none_or(|(known, until, _)| {
+            let may_guess_again = !known.is_first_hand && (is_own || now >= *until);
+            order(known) < order(&ending) || order(known) == order(&ending) && may_guess_again
+        });
+        if is_news {
+            self.announced.take_if(|_| self.role.claimant().is_some());
+            step.outputs
+                .push(Output::Note(step.config.ensemble.clone(), Note::Heard(ending.clone())));
+            let passes_on = is_own || ending.is_first_hand;
+            self.ending = Some((ending, now + step.config.lease * 3, passes_on));
+        }
     }
 
     pub fn deadline(&self, now: Time, config: &Config) -> Time {
@@ -207,24 +243,33 @@ impl Election {
 impl Election {
     pub fn expire(&mut self, step: &mut Step) {
         let now = step.now.monotonic;
-        let rare = match &self.role {
-            Role::Claiming { claimant, .. } if now >= claimant.expires() => Rare::ClaimTimedOut,
-            Role::Leading { claimant, .. } if now >= claimant.expires() => Rare::LeaseLapsed,
+        let (rare, ending) = match &self.role {
+            Role::Claiming { claimant, .. } if now >= claimant.expires() => {
+                (Rare::ClaimTimedOut, None)
+            }
+            Role::Leading { claimant, .. } if now >= claimant.expires() => {
+                (Rare::LeaseLapsed, Some(step.circumstances.lapse(claimant.tenure.epoch)))
+            }
             Role::Following { leader: Known { tenure, until, .. }, .. } if now >= *until => {
                 self.peers
                     .change(tenure.id, |peer| peer.given_up = peer.tenure(tenure.epoch) == *tenure);
-                Rare::LeaderFellSilent
+                let is_connected = self.peers.get(tenure.id).is_some_and(|peer| peer.given_up);
+                (Rare::LeaderFellSilent, Some(Ending::silence(tenure.epoch, is_connected)))
             }
             _ => return,
         };
         step.outputs.note(rare);
+        ending.into_iter().for_each(|ending| self.note_ending(ending, true, step));
         self.role.become_looking(None, &self.peers, step);
     }
 
     /// Readers have seen `epoch` run out, so it must never be shown again (rule 12).
     pub fn hide(&mut self, epoch: Epoch, step: &mut Step) -> bool {
         let leads = self.lead(step.config).is_some_and(|lead| lead.epoch == epoch);
-        if leads && let Some(handover) = self.role.begin_handover(None, step) {
+        if leads
+            && let Some(handover) =
+                self.role.begin_handover(None, step.circumstances.lapse(epoch), step)
+        {
             handover.is_hidden = true;
         }
         leads
@@ -232,13 +277,19 @@ impl Election {
 
     /// Begins a handover if one is called for. Returns whether it can be finished now, and has then
     /// lowered this node's rank, which the voters must hear before [`Self::let_go`].
-    pub fn prepare_to_let_go(&mut self, is_spent: bool, may_work: bool, step: &Step) -> bool {
-        if step.obstacle.is_some() || is_spent {
-            self.role.begin_handover(None, step);
+    pub fn prepare_to_let_go(&mut self, wish: Wish, step: &mut Step) -> bool {
+        let is_spent = self.role.claimant().is_some_and(|own| own.tenure.epoch <= wish.let_go);
+        if (step.obstacle.is_some() || is_spent)
+            && let Some(ending) = self.own_ending(wish.cause, step)
+        {
+            self.role.begin_handover(None, ending, step);
         }
-        let is_ready = matches!(self.role, Role::Leading { handover: Some(_), .. }) && !may_work;
-        self.yielding |= is_ready;
-        is_ready
+        let Role::Leading { handover: Some(handover), .. } = &self.role else { return false };
+        if !wish.may_work {
+            self.yielding = true;
+            self.note_ending(handover.ending.clone(), true, step);
+        }
+        !wish.may_work
     }
 
     pub fn let_go(&mut self, step: &mut Step) {
@@ -370,7 +421,11 @@ impl Election {
             && let Role::Following { leader, .. } = &self.role
         {
             self.step_down(
-                StepDown { epoch: leader.tenure.epoch, successor: Successor::Any },
+                StepDown {
+                    epoch: leader.tenure.epoch,
+                    successor: Successor::Any,
+                    by: OUTDATED.to_owned(),
+                },
                 true,
                 step,
             );

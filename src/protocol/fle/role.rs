@@ -6,7 +6,7 @@ use super::{
     Step,
     peers::{Known, Peers},
 };
-use crate::protocol::{Message, NodeId, Release, Tenure, Time, lease::Claimant};
+use crate::protocol::{Ending, Message, NodeId, Release, Tenure, Time, lease::Claimant};
 
 #[derive(Debug)]
 pub enum Role {
@@ -33,8 +33,9 @@ pub enum Basis {
 }
 
 /// This leadership is to end, as soon as the application has stopped.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Handover {
+    pub ending: Ending,
     pub successor: Option<NodeId>,
     /// No grant reaches past this.
     pub drain_until: Time,
@@ -151,12 +152,13 @@ impl Role {
     pub fn begin_handover(
         &mut self,
         successor: Option<NodeId>,
+        ending: Ending,
         step: &Step,
     ) -> Option<&mut Handover> {
         let Self::Leading { handover, .. } = self else { return None };
         let drain_until = step.now.monotonic + step.config.drain_timeout;
         let handover =
-            handover.get_or_insert(Handover { successor, drain_until, is_hidden: false });
+            handover.get_or_insert(Handover { ending, successor, drain_until, is_hidden: false });
         handover.successor = handover.successor.or(successor);
         Some(handover)
     }

@@ -410,7 +410,7 @@ impl Mesh {
                     && link.contact.service.is_none()
             };
             if let Some(guest) = self.links.remove(connection).filter(is_news) {
-                outputs.push(Output::Event(Event::Unlinked(
+                outputs.push(Output::Event(Event::GuestGone(
                     guest.contact.profile,
                     failure.reason.clone(),
                 )));

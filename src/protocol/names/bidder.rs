@@ -22,7 +22,6 @@ pub struct Bidder {
     /// How many it claims or holds, and how many it holds.
     tenures: usize,
     holds: usize,
-    pub is_shutting_down: bool,
     /// Over all candidacies, when the sessions or backings have changed.
     pub sweep: Sweep,
     timers: BTreeSet<(Time, Name)>,
@@ -62,11 +61,11 @@ impl Bidder {
     pub fn change(
         &mut self,
         name: &Name,
-        super::Step { now, config, outputs, .. }: &mut super::Step,
+        super::Step { now, config, outputs, circumstances, .. }: &mut super::Step,
         change: impl FnOnce(&mut Candidacy, &mut Step),
     ) {
         let Some(candidacy) = self.candidacies.get_mut(name) else { return };
-        let Self { uplinks, floor, is_shutting_down, .. } = self;
+        let Self { uplinks, floor, .. } = self;
         let before = (candidacy.offer(uplinks), candidacy.has_tenure(), candidacy.is_holding());
         let mut step = Step {
             now: now.monotonic,
@@ -74,7 +73,7 @@ impl Bidder {
             uplinks,
             outputs,
             floor: *floor,
-            is_shutting_down: *is_shutting_down,
+            circumstances: *circumstances,
         };
         change(candidacy, &mut step);
         let next = candidacy.advance(name, &mut step);

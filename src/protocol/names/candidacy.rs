@@ -2,8 +2,9 @@
 
 use super::uplinks::Uplinks;
 use crate::protocol::{
-    Bid, Config, Epoch, Name, NodeId, Obstacle, Owner, Precedence, Rare, Request, SessionNumber,
-    Time,
+    Bid, Config, Ending, Epoch, Name, NodeId, Note, Obstacle, Output, Owner, Precedence, Rare,
+    Request, SessionNumber, StepDown, Time,
+    ending::Circumstances,
     io::Outputs,
     offer::{BackingId, Offer, Wish},
 };
@@ -16,7 +17,16 @@ pub struct Step<'a> {
     pub outputs: &'a mut Outputs,
     /// The epoch at which the voters probably start a new name.
     pub floor: Epoch,
-    pub is_shutting_down: bool,
+    pub circumstances: Circumstances,
+}
+
+impl Step<'_> {
+    /// A voter has it from its own registry.
+    fn note(&mut self, name: &Name, note: Note) {
+        if !self.config.votes() || *name == self.config.election {
+            self.outputs.push(Output::Note(name.clone(), note));
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -31,7 +41,7 @@ enum Stage {
     Holding {
         epoch: Epoch,
         backing: BackingId,
-        handover: Option<Handover>,
+        handover: Option<Box<Handover>>,
     },
 }
 
@@ -44,8 +54,9 @@ enum Basis {
     Whim(Time),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Handover {
+    ending: Ending,
     successor: Option<NodeId>,
     drain_until: Time,
     /// Readers have seen it end already.
@@ -104,14 +115,18 @@ impl Candidacy {
     }
 
     pub fn offer(&self, uplinks: &Uplinks) -> Option<Offer> {
-        let Stage::Holding { epoch, backing, handover } = self.stage else { return None };
+        let Stage::Holding { epoch, backing, ref handover } = self.stage else { return None };
         uplinks.backings.grants(backing)?;
-        Some(Offer { epoch, backing, drain_until: handover.map(|handover| handover.drain_until) })
+        Some(Offer {
+            epoch,
+            backing,
+            drain_until: handover.as_ref().map(|handover| handover.drain_until),
+        })
     }
 
     /// The same, unless readers have seen it end.
     pub fn shown(&self, uplinks: &Uplinks) -> Option<Offer> {
-        let is_hidden = matches!(self.stage, Stage::Holding { handover: Some(handover), .. } if handover.is_hidden);
+        let is_hidden = matches!(&self.stage, Stage::Holding { handover: Some(handover), .. } if handover.is_hidden);
         self.offer(uplinks).filter(|_| !is_hidden)
     }
 
@@ -154,7 +169,7 @@ impl Candidacy {
     /// Some voter has not granted it, so it is left to the votes.
     pub fn give_up_try(&mut self, name: &Name, step: &mut Step) {
         if matches!(self.stage, Stage::Claiming { basis: Basis::Try, .. }) {
-            self.release(name, None, step);
+            self.release(name, step);
         }
     }
 
@@ -191,6 +206,7 @@ impl Candidacy {
             (self.seen, self.is_yielding, self.appointed_until) =
                 ((epoch, true), false, Time::default());
             step.uplinks.tell(&Request::Claim { name: name.clone(), epoch, established: true });
+            step.note(name, Note::Led(step.config.me.clone(), epoch));
         }
     }
 
@@ -198,7 +214,7 @@ impl Candidacy {
     pub fn refused(&mut self, name: &Name, refused: Epoch, accepted: Epoch, step: &mut Step) {
         self.spent = self.spent.max(accepted);
         if matches!(self.stage, Stage::Claiming { epoch, .. } if epoch == refused) {
-            self.release(name, None, step);
+            self.release(name, step);
         }
     }
 
@@ -220,28 +236,41 @@ impl Candidacy {
         }
     }
 
-    /// Begins to let go of `epoch`. Asking again changes only a successor that was left open.
-    pub fn step_down(
-        &mut self,
-        asked: Epoch,
-        successor: Option<NodeId>,
-        hide: bool,
-        step: &Step,
-    ) -> bool {
-        let Stage::Holding { epoch, handover, .. } = &mut self.stage else { return false };
-        if *epoch == asked {
-            let drain_until = step.now + step.config.drain_timeout;
-            let handover =
-                handover.get_or_insert(Handover { successor, drain_until, is_hidden: false });
-            (handover.successor, handover.is_hidden) =
-                (handover.successor.or(successor), handover.is_hidden || hide);
-        }
-        *epoch == asked
+    /// Why its hold would end now.
+    fn own_ending(&self, step: &Step) -> Option<Ending> {
+        let Stage::Holding { epoch, backing, .. } = self.stage else { return None };
+        let left = step.uplinks.backings.until(backing).since(step.now);
+        let lease = step.uplinks.shortest_lease(step.config.lease);
+        let obstacle = self.wish.want.and_then(|want| want.obstacle);
+        Some(step.circumstances.ending(epoch, (left, lease), obstacle, self.wish.cause))
+    }
+
+    /// Begins to let go. Asking again changes only a successor that was left open.
+    fn begin_handover(&mut self, ending: Ending, step: &Step) -> Option<&mut Handover> {
+        let Stage::Holding { epoch, handover, .. } = &mut self.stage else { return None };
+        let drain_until = step.now + step.config.drain_timeout;
+        (*epoch == ending.epoch).then(|| {
+            &mut **handover.get_or_insert_with(|| {
+                Box::new(Handover { ending, successor: None, drain_until, is_hidden: false })
+            })
+        })
+    }
+
+    /// Returns whether it holds that epoch.
+    pub fn step_down(&mut self, request: &StepDown, step: &Step) -> bool {
+        let handover = self.begin_handover(Ending::forced(request.epoch, &request.by), step);
+        handover.map(|begun| begun.successor = begun.successor.or(request.successor.id())).is_some()
+    }
+
+    /// The same for an epoch that readers have seen run out. It is never shown again (rule 12).
+    pub fn hide(&mut self, epoch: Epoch, step: &Step) -> bool {
+        let handover = self.begin_handover(step.circumstances.lapse(epoch), step);
+        handover.map(|begun| begun.is_hidden = true).is_some()
     }
 
     pub fn claim_on_a_whim(&mut self, name: &Name, above: Epoch, step: &mut Step) {
         if !self.is_holding() {
-            self.release(name, None, step);
+            self.release(name, step);
             self.spent = self.spent.max(above);
             self.claim(name, Basis::Whim(step.now + step.config.lease * 2), step);
         }
@@ -259,31 +288,35 @@ impl Candidacy {
     }
 
     /// Ends the tenure for good. The caller makes sure that no application still works.
-    fn release(&mut self, name: &Name, successor: Option<NodeId>, step: &mut Step) {
-        let epoch = match core::mem::replace(&mut self.stage, Stage::Waiting) {
+    fn release(&mut self, name: &Name, step: &mut Step) {
+        let (epoch, handover) = match core::mem::replace(&mut self.stage, Stage::Waiting) {
             Stage::Waiting => return,
-            Stage::Claiming { epoch, .. } => epoch,
-            Stage::Holding { epoch, backing, .. } => {
+            Stage::Claiming { epoch, .. } => (epoch, None),
+            Stage::Holding { epoch, backing, handover } => {
                 step.uplinks.backings.leave(backing);
-                epoch
+                (epoch, handover)
             }
         };
-        step.uplinks.tell(&Request::Release { name: name.clone(), epoch, successor });
+        let (successor, ending) =
+            handover.map_or((None, None), |one| (one.successor, Some(one.ending)));
+        ending.iter().for_each(|ending| step.note(name, Note::Ended(ending.clone())));
+        step.uplinks.tell(&Request::Release { name: name.clone(), epoch, successor, ending });
     }
 
     /// Draws the consequences of whatever has changed. Gives when it must do so again.
     pub fn advance(&mut self, name: &Name, step: &mut Step) -> Time {
         let obstacle = self.wish.want.and_then(|want| want.obstacle);
-        let obstacle = obstacle.or(step.is_shutting_down.then_some(Obstacle::ShuttingDown));
+        let obstacle = obstacle.or(step.circumstances.absence);
         let is_willing = self.wish.want.is_some() && obstacle.is_none();
         self.try_to_lead(name, step);
         if let Stage::Holding { epoch, .. } = self.stage {
             let has_lapsed = self.offer(step.uplinks).is_none();
-            if !is_willing || has_lapsed || epoch <= self.wish.let_go {
-                self.step_down(epoch, None, false, step);
+            if (!is_willing || has_lapsed || epoch <= self.wish.let_go)
+                && let Some(ending) = self.own_ending(step)
+            {
+                self.begin_handover(ending, step);
             }
-            if let Stage::Holding { handover: Some(handover), .. } = self.stage
-                && !self.wish.may_work
+            if matches!(self.stage, Stage::Holding { handover: Some(_), .. }) && !self.wish.may_work
             {
                 if has_lapsed {
                     step.outputs.note(Rare::HoldLapsed);
@@ -292,7 +325,7 @@ impl Candidacy {
                 // Voters must know its lowered rank before they look for the next leader.
                 self.update_bid(name, obstacle, step);
                 self.votes.clear();
-                self.release(name, handover.successor, step);
+                self.release(name, step);
             }
         }
         let next_bid = self.update_bid(name, obstacle, step);
@@ -302,16 +335,14 @@ impl Candidacy {
             Stage::Waiting if is_named => self.claim(name, Basis::Votes, step),
             Stage::Claiming { basis: Basis::Votes, .. } if !is_named => {
                 step.outputs.note(Rare::NamedClaimOutvoted);
-                self.release(name, None, step);
+                self.release(name, step);
             }
-            Stage::Claiming { basis: Basis::Try, .. } if !may_lead => {
-                self.release(name, None, step)
-            }
+            Stage::Claiming { basis: Basis::Try, .. } if !may_lead => self.release(name, step),
             Stage::Claiming { basis: Basis::Whim(until), .. } if step.now < until => {
                 return next_bid.min(until);
             }
             Stage::Claiming { basis: Basis::Whim(_), .. } => {
-                self.release(name, None, step);
+                self.release(name, step);
                 return self.advance(name, step);
             }
             _ => {}

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::sessions::{SessionId, Sessions};
 use crate::protocol::{
-    Bid, Epoch, Name, NodeId, Notice, Owner, Rare, Tenure, Time,
+    Bid, Ending, Epoch, Name, NodeId, Notice, Owner, Rare, Tenure, Time,
     io::Outputs,
     lease::{Objection, Promise, Seat},
 };
@@ -30,6 +30,8 @@ pub struct Effects {
     pub reserve: Epoch,
     /// For those who follow the name.
     pub news: Option<Owner>,
+    /// Why the owner is gone, if that is the news.
+    pub ending: Option<Ending>,
     /// Sessions that may have no part in it any more.
     pub departed: Vec<SessionId>,
 }
@@ -177,6 +179,9 @@ impl Contest {
             self.seat.expire(|_| true);
             effects.departed.push(promise.term);
             effects.news = promise.established.then_some(Owner::Unknown);
+            let was_cut = sessions.get(promise.term).is_some_and(|session| session.was_cut);
+            effects.ending =
+                promise.established.then(|| Ending::silence(promise.tenure.epoch, !was_cut));
         }
         self.seat.raise(limits.epochs.map_or(0, |(floor, _)| floor));
         let mut turmoil = self.turmoil.take();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Names, News, Step};
 use crate::protocol::{
-    Batch, Connection, Member, Message, Notice, Output, Rare, Request, Time,
+    Batch, Connection, Member, Message, Note, Notice, Output, Rare, Request, Time,
     io::{Contact, Report},
 };
 
@@ -121,8 +121,9 @@ impl Names {
                 Notice::Appointed(name) => {
                     bidder.change(&name, step, |c, _| c.appoint(now + lease))
                 }
-                Notice::StepDown { name, epoch, successor } => {
-                    self.end_hold(&name, epoch, successor, false, step);
+                Notice::StepDown(name, request) => _ = self.end_hold(&name, &request, step),
+                Notice::Ended(name, ending) => {
+                    step.outputs.push(Output::Note(name, Note::Heard(ending)))
                 }
                 Notice::Declined(name, declined) => {
                     step.outputs.push(Output::Declined(name, declined))

@@ -27,7 +27,8 @@ pub use plan::{Plan, plan};
 use self::{bidder::Bidder, follower::Follower, registry::Registry, shards::Shards};
 use super::{
     Abilities, Census, Config, Connection, Denial, Epoch, Leader, Member, Message, Name, NodeId,
-    Now, Request, StepDown, Successor, Time, Topic,
+    Now, Obstacle, Request, StepDown, Successor, Time, Topic,
+    ending::Circumstances,
     io::{Contact, Outputs},
     lease::Grantor,
     offer::{BackingId, Offer, Share, Wish},
@@ -40,6 +41,7 @@ pub(super) struct Step<'a> {
     /// `None` on a guest.
     pub grantor: &'a mut Option<Grantor>,
     pub outputs: &'a mut Outputs,
+    pub circumstances: Circumstances,
 }
 
 impl Step<'_> {
@@ -116,6 +118,7 @@ impl Names {
             held: self.bidder.holds(),
             involved: self.bidder.names() + self.follower.names(),
             voted_on,
+            ..Census::default()
         }
     }
 
@@ -217,7 +220,7 @@ impl Names {
     pub fn step_down(&mut self, name: Name, request: StepDown, step: &mut Step) {
         if request.successor != Successor::Any
             || self.shards.has_shard(&name)
-            || !self.end_hold(&name, request.epoch, None, false, step)
+            || !self.end_hold(&name, &request, step)
         {
             self.turn += 1;
             let reporters = self.follower.reporters(&name);
@@ -229,25 +232,24 @@ impl Names {
         }
     }
 
-    /// Returns whether this node holds that epoch. With `hide`, it is never shown again (rule 12).
-    pub fn end_hold(
-        &mut self,
-        name: &Name,
-        epoch: Epoch,
-        successor: Option<NodeId>,
-        hide: bool,
-        step: &mut Step,
-    ) -> bool {
+    /// Returns whether this node holds that epoch.
+    fn end_hold(&mut self, name: &Name, request: &StepDown, step: &mut Step) -> bool {
         let mut holds = false;
-        self.bidder.change(name, step, |candidacy, step| {
-            holds = candidacy.step_down(epoch, successor, hide, step);
-        });
+        self.bidder
+            .change(name, step, |candidacy, step| holds = candidacy.step_down(request, step));
+        holds
+    }
+
+    /// The same for an epoch that must never be shown again (rule 12).
+    pub fn hide(&mut self, name: &Name, epoch: Epoch, step: &mut Step) -> bool {
+        let mut holds = false;
+        self.bidder.change(name, step, |candidacy, step| holds = candidacy.hide(epoch, step));
         self.follower.show(name, &self.bidder, step.config, step.outputs);
         holds
     }
 
-    pub fn shut_down(&mut self) {
-        self.bidder.is_shutting_down = true;
+    /// The node has come to be absent from all elections, or no longer is.
+    pub fn review_bids(&mut self) {
         self.bidder.sweep.begin();
     }
 
@@ -262,7 +264,7 @@ impl Names {
     }
 
     fn reconsider(&mut self, anyway: bool, step: &mut Step) {
-        let is_willing = !self.bidder.is_shutting_down;
+        let is_willing = step.circumstances.absence != Some(Obstacle::ShuttingDown);
         if self.bidder.uplinks.refresh(step.now.monotonic, is_willing, step.config) || anyway {
             self.bidder.sweep.begin();
             self.shards.reconsider();

@@ -38,6 +38,8 @@ pub struct Session {
     /// The earlier sessions that its pings extend, by the node's numbers.
     carries: Vec<(SessionNumber, SessionId)>,
     pub is_live: bool,
+    /// Its connection closed before it ran out.
+    pub was_cut: bool,
     pub is_eligible: bool,
     /// Those in which it has a bid, a claim or a promise.
     pub names: BTreeSet<Name>,
@@ -189,6 +191,7 @@ impl Sessions {
             until,
             carries,
             is_live,
+            was_cut: false,
             is_eligible: false,
             names: BTreeSet::new(),
             topics: BTreeSet::new(),

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::Node;
 use crate::protocol::{
-    CampaignError, Config, Denial, Output, Time,
+    CampaignError, Config, Denial, EndCause, Output, Time,
     campaign::Backers,
     fle::{Election, Lead},
     lease::Grantor,
@@ -13,9 +13,9 @@ use crate::protocol::{
 };
 
 impl Node {
-    /// A node that is unwell or shutting down is in no group, and so hands its shards over.
+    /// A node that is unwell, cordoned or shutting down is in no group, and so hands its shards over.
     fn join_groups(&mut self) {
-        let is_willing = self.own.well && !self.lifecycle.is_shutting_down();
+        let is_willing = self.own.well && self.circumstances().absence.is_none();
         let has_changed = core::mem::replace(&mut self.own.takes_shards, is_willing) != is_willing;
         if let Some(mut groups) = self.campaigns.take_shares(has_changed) {
             groups.retain(|_, _| is_willing);
@@ -29,7 +29,10 @@ impl Node {
         let retry_at = self.now.monotonic + self.config.lease;
         loop {
             self.join_groups();
-            while let Some((name, wish)) = self.campaigns.next_wish() {
+            while let Some((name, mut wish)) = self.campaigns.next_wish() {
+                if wish.cause == EndCause::Rebalanced && !self.own.well {
+                    wish.cause = EndCause::Unwell;
+                }
                 if name != self.config.election {
                     self.in_names(|names, step| names.wish(&name, wish, step));
                 }
@@ -100,11 +103,9 @@ impl Node {
 
     /// Returns whether it has let go.
     fn hand_over(&mut self) -> bool {
-        let Some(lead) = self.election.lead(&self.config) else { return false };
-        let Wish { let_go, may_work, .. } = self.campaigns.wish(&self.config.ensemble);
-        let lets_go = self.in_election(|election, step| {
-            election.prepare_to_let_go(lead.epoch <= let_go, may_work, step)
-        });
+        let wish = self.campaigns.wish(&self.config.ensemble);
+        let lets_go = self.election.has_tenure()
+            && self.in_election(|election, step| election.prepare_to_let_go(wish, step));
         if lets_go {
             self.ping();
             self.in_election(Election::let_go);

@@ -15,6 +15,7 @@ use super::{
     Config, Connection, Epoch, Input, Member, Message, Name, NodeId, Now, Obstacle, Output, Rare,
     Standing, StepDown, Stored, Successor, Time, Topic,
     campaign::Campaigns,
+    ending::{Circumstances, Pauses},
     fle::{self, Election},
     io::{Outputs, Report},
     lease::Grantor,
@@ -48,6 +49,7 @@ pub struct Node {
     zookeeper: ZooKeeper,
     lifecycle: Lifecycle,
     own: Own,
+    pauses: Pauses,
     /// What the campaigns, and the readers of all elections, were last told of the ensemble's.
     offered: Option<Offer>,
     shown: Option<(NodeId, Epoch)>,
@@ -72,6 +74,7 @@ impl Node {
             zookeeper: ZooKeeper::new(time, config.me.id),
             lifecycle: Lifecycle::new(time, &config),
             own: Own::new(now, &config),
+            pauses: Pauses::default(),
             offered: None,
             shown: None,
             has_more_to_do: false,
@@ -100,6 +103,7 @@ impl Node {
     /// tell. `now` must be read while no reader can look, so that none has seen a later time.
     pub fn publish(&mut self, now: Now, view: &mut View) -> bool {
         let expired = view.expire(now.monotonic);
+        self.pauses.note_step(self.now.monotonic, now.monotonic, self.config.lease);
         // The driver may have been held up between a step that renewed the lease and this call.
         if expired.as_ref().is_some_and(|leader| leader.is_self && self.hide(leader.epoch)) {
             self.outputs.note(Rare::LapseSeenByReaders);
@@ -204,7 +208,11 @@ impl Node {
 
     /// How much it has to do with named elections.
     pub fn census(&self) -> Census {
-        self.names.census()
+        Census {
+            is_cordoned: self.own.is_cordoned,
+            has_tenure: self.has_tenure(),
+            ..self.names.census()
+        }
     }
 
     /// How many voters this node is linked to, itself and ZooKeeper servers included.
@@ -237,7 +245,17 @@ impl Node {
 
     fn own_want(&self) -> Want {
         let application = self.campaigns.wish(&self.config.election).want;
-        self.own.want(application, &self.config, self.lifecycle.is_shutting_down())
+        self.own.want(application, &self.config, self.circumstances().absence)
+    }
+
+    fn circumstances(&self) -> Circumstances {
+        let absence = self.lifecycle.is_shutting_down().then_some(Obstacle::ShuttingDown);
+        let absence = absence.or(self.own.is_cordoned.then_some(Obstacle::Cordoned));
+        Circumstances { absence, held_up: self.pauses.recent() }
+    }
+
+    fn has_tenure(&self) -> bool {
+        self.election.has_tenure() || self.names.has_tenure()
     }
 }
 
@@ -247,26 +265,30 @@ impl Node {
         let want = (!self.config.is_named()).then(|| self.own_want());
         let (obstacle, zxid) =
             want.map_or((Some(Obstacle::Never), 0), |want| (want.obstacle, want.zxid));
+        let circumstances = self.circumstances();
         let Self { now, config, grantor, outputs, election, .. } = self;
-        act(election, &mut fle::Step { now: *now, config, grantor, outputs, obstacle, zxid })
+        act(
+            election,
+            &mut fle::Step { now: *now, config, grantor, outputs, obstacle, zxid, circumstances },
+        )
     }
 
     fn in_names<T>(&mut self, act: impl FnOnce(&mut Names, &mut names::Step) -> T) -> T {
+        let circumstances = self.circumstances();
         let Self { now, config, grantor, outputs, names, .. } = self;
-        act(names, &mut names::Step { now: *now, config, grantor, outputs })
+        act(names, &mut names::Step { now: *now, config, grantor, outputs, circumstances })
     }
 
     fn hide(&mut self, epoch: Epoch) -> bool {
         if self.config.is_named() {
-            self.in_names(|names, step| {
-                names.end_hold(&step.config.election.clone(), epoch, None, true, step)
-            })
+            self.in_names(|names, step| names.hide(&step.config.election.clone(), epoch, step))
         } else {
             self.in_election(|election, step| election.hide(epoch, step))
         }
     }
 
     fn expire(&mut self, now: Now) {
+        self.pauses.note_step(self.now.monotonic, now.monotonic, self.config.lease);
         self.now = now;
         let now = now.monotonic;
         self.campaigns.expire(now, &mut self.outputs);
@@ -331,14 +353,18 @@ impl Node {
             Input::LifelineClosed(stream) => self.campaigns.lifeline_closed(stream, outputs),
             Input::ShutDown => {
                 self.lifecycle.shut_down();
-                self.names.shut_down();
+                self.names.review_bids();
+            }
+            Input::Cordon(is_cordoned) => {
+                self.own.is_cordoned = is_cordoned;
+                self.names.review_bids();
             }
         }
         self.route_reports();
     }
 
     fn route_reports(&mut self) {
-        let now = self.now.monotonic;
+        let (now, circumstances) = (self.now.monotonic, self.circumstances());
         while let Some((connection, report)) = self.mesh.next_report() {
             self.in_election(|election, step| election.hear(connection, &report, step));
             let (peer, is_member) =
@@ -375,6 +401,7 @@ impl Node {
                         config: &self.config,
                         grantor,
                         outputs: &mut self.outputs,
+                        circumstances,
                     };
                     self.names.hear(connection, report, link, &mut step);
                 }
@@ -458,7 +485,7 @@ impl Node {
     }
 
     fn leave(&mut self) {
-        if !self.election.has_tenure() && !self.names.has_tenure() {
+        if !self.has_tenure() {
             let survey = self.survey();
             let is_needed = survey.leader().is_none() && survey.expects_leader()
                 || self.grantor.as_ref().is_some_and(Grantor::is_writing)

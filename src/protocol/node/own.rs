@@ -9,6 +9,7 @@ use crate::protocol::{
 pub struct Own {
     pub zxid: i64,
     pub well: bool,
+    pub is_cordoned: bool,
     /// When it last began to wait, on the wall clock.
     pub since: i64,
     /// A voter has refused its bid, which is made again at that time.
@@ -23,6 +24,7 @@ impl Own {
         Self {
             zxid: config.zxid,
             well: config.well,
+            is_cordoned: false,
             since: now.wall,
             refused: None,
             told: Wish::default(),
@@ -31,11 +33,16 @@ impl Own {
     }
 
     /// Adds the node's own reasons for and against leading to what its application wishes.
-    pub fn want(&self, application: Option<Want>, config: &Config, is_shutting_down: bool) -> Want {
+    pub fn want(
+        &self,
+        application: Option<Want>,
+        config: &Config,
+        absence: Option<Obstacle>,
+    ) -> Want {
         let obstacle = match config.candidacy {
             _ if config.zookeeper => Some(Obstacle::Never),
             Candidacy::Never => Some(Obstacle::Never),
-            _ if is_shutting_down => Some(Obstacle::ShuttingDown),
+            _ if absence.is_some() => absence,
             _ if !self.well => Some(Obstacle::Unwell),
             Candidacy::Campaign if application.is_none() => Some(Obstacle::NoCampaign),
             _ => None,

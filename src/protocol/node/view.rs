@@ -83,4 +83,8 @@ pub struct Census {
     pub shards: usize,
     /// See [`Self::shards`].
     pub unowned_shards: usize,
+    /// Whether the node is cordoned.
+    pub is_cordoned: bool,
+    /// Whether it leads any election, or tries to.
+    pub has_tenure: bool,
 }

@@ -116,7 +116,11 @@ impl Node {
     pub async fn sees_eligible(&self, id: i64) {
         let client = self.client();
         until(&format!("node {id} to be eligible"), async || {
-            client.members().await.is_ok_and(|members| members[id as usize - 1].eligible)
+            client.members().await.is_ok_and(|members| {
+                members
+                    .iter()
+                    .any(|member| member.node.as_ref().unwrap().id == id && member.eligible)
+            })
         })
         .await;
     }

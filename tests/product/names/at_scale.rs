@@ -177,7 +177,7 @@ async fn an_intruder_s_changes_and_waiting_claims_cost_a_watcher_and_an_idle_vot
     let claim = |name: &str, epoch| Request::Claim { name: name.into(), epoch, established: true };
     let flap = [
         claim("orders/f", epoch),
-        Request::Release { name: "orders/f".into(), epoch, successor: None },
+        Request::Release { name: "orders/f".into(), epoch, successor: None, ending: None },
     ];
     // It takes nothing of what it is told meanwhile.
     cluster[2].process().signal(Signal::STOP);

@@ -55,6 +55,7 @@ impl Intruder {
                 leader: None,
                 allowance: 1 << 52,
                 stored_lease: Some(Duration::ZERO),
+                ended: None,
             },
             notices: VecDeque::new(),
         }

@@ -117,8 +117,11 @@ async fn an_intruder_can_neither_use_nor_see_other_names_nor_pose_as_their_holde
             .answers(vec![
                 Request::Subscribe(Topic::Prefix("".into())),
                 Request::Subscribe(Topic::Name("billing".into())),
-                Request::Release { name: "billing".into(), epoch, successor: None },
-                Request::StepDown("billing".into(), StepDown { epoch, successor: Successor::Any }),
+                Request::Release { name: "billing".into(), epoch, successor: None, ending: None },
+                Request::StepDown(
+                    "billing".into(),
+                    StepDown { epoch, successor: Successor::Any, by: String::new() },
+                ),
                 Request::ListBidders("billing".into()),
                 Request::Claim { name, epoch: epoch + 1, established: true },
                 bid("billing"),
@@ -156,7 +159,7 @@ async fn an_intruder_can_neither_vote_nor_disturb_the_ensemble_nor_prolong_a_sta
                 tenure: Tenure { id: 99, incarnation: 1, epoch },
                 successor: Some(99),
             }),
-            Message::StepDown(StepDown { epoch, successor: Successor::Any }),
+            Message::StepDown(StepDown { epoch, successor: Successor::Any, by: String::new() }),
         ] {
             intruder.peer.send(message).await;
         }

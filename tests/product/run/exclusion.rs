@@ -253,3 +253,42 @@ async fn a_killed_run_is_replaced_as_soon_as_its_program_is_gone() {
         second.exit_code().await;
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Python"]
+async fn a_program_that_shuts_down_what_it_inherits_keeps_its_grant() {
+    let cluster = alone();
+    let tidy = "import contextlib, os, socket, time
+for number in range(3, 300):
+    with contextlib.suppress(OSError): socket.socket(fileno=os.dup(number)).shutdown(socket.SHUT_RDWR)
+print('working', os.environ['ELECTD_EPOCH'], os.getpid(), flush=True)
+time.sleep(100)";
+    let run = run_with(&cluster[1], &["python3", "-c", tidy]);
+    cluster.assert_stays((1, working(&run, 0).await.0), 2).await;
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_user_with_too_many_descriptors_in_sockets_goes_without_the_lifeline() {
+    let cluster = alone();
+    let start = |limit: u32, words: &[&str]| {
+        let mut command = Command::new("prlimit");
+        command.args([
+            &format!("--nofile={limit}"),
+            "setpriv",
+            "--bounding-set=-all",
+            &binary(),
+            "run",
+        ]);
+        Process::start(
+            command
+                .args(["--endpoint", &cluster[1].flags["grpc"]])
+                .args(words)
+                .args(["sh", "-c", PLAIN]),
+        )
+    };
+    let shards = start(200, &["--election=orders", "--shards=30"]);
+    working(&shards, 29).await;
+    let single = start(40, &[]);
+    cluster.assert_stays((1, working(&single, 0).await.0), 1).await;
+}

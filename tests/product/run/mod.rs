@@ -1,6 +1,9 @@
 //! `electd run`.
 
 mod exclusion;
+mod health;
+mod locks;
+mod supervise;
 mod terminal;
 mod unwrapped;
 

@@ -12,8 +12,8 @@ use super::{
     sessions::{Session, SessionId, Sessions, Stage},
 };
 use crate::protocol::{
-    Batch, Config, Connection, Epoch, Name, Notice, Now, Rare, Request, Tenure, Time, Topic,
-    Topics,
+    Batch, Config, Connection, Epoch, Name, Note, Notice, Now, Output, Owner, Rare, Request,
+    Tenure, Time, Topic, Topics,
     io::{Contact, Outputs},
     lease::Grantor,
     name::{CHUNK, Queue},
@@ -111,6 +111,7 @@ impl Registry {
 
     pub fn unlinked(&mut self, connection: Connection) {
         if let Some(id) = self.sessions.on(connection) {
+            self.sessions.get_mut(id).into_iter().for_each(|session| session.was_cut = true);
             self.close(id);
         }
     }
@@ -217,7 +218,20 @@ impl Registry {
             self.awaiting_limits.insert(name.clone());
         }
         self.awaiting_allowance.set(name, effects.awaits_allowance);
+        if let Some(ending) = effects.ending {
+            // A session that is behind goes without.
+            for id in self.followers.get(&Topic::Name(name.clone())).into_iter().flatten() {
+                if self.sessions.get(*id).is_some_and(|one| one.may_use(name) && one.is_hungry()) {
+                    self.sessions.tell(*id, Notice::Ended(name.clone(), ending.clone()));
+                }
+            }
+            step.outputs.push(Output::Note(name.clone(), Note::Ended(ending)));
+        }
         if let Some(owner) = effects.news {
+            if let Owner::Held(tenure, profile) = &owner {
+                step.outputs
+                    .push(Output::Note(name.clone(), Note::Led(profile.clone(), tenure.epoch)));
+            }
             let bidders = contest.bids().iter().filter(|(_, bid)| bid.follows()).map(|(id, _)| id);
             let told: BTreeSet<_> =
                 self.followers.matching(name).flatten().chain(bidders).collect();

@@ -59,9 +59,11 @@ impl Registry {
                 effects.departed.push(id);
                 self.judge(&name, None, effects, limits, step);
             }
-            Request::Release { name, epoch, successor } if session.may_use(&name) => {
+            Request::Release { name, epoch, successor, ending } if session.may_use(&name) => {
                 let Some(contest) = self.contests.get_mut(&name) else { return };
                 contest.release(id, tenure(epoch), &self.sessions, &mut effects);
+                effects.ending =
+                    ending.filter(|ending| effects.news.is_some() && ending.epoch == epoch);
                 if let Some(successor) = successor.filter(|_| contest.holder().is_none()) {
                     self.appoint(&name, successor, step);
                 }
@@ -173,7 +175,12 @@ impl Registry {
         }
     }
 
-    fn step_down(&mut self, from: SessionId, name: Name, StepDown { epoch, successor }: StepDown) {
+    fn step_down(
+        &mut self,
+        from: SessionId,
+        name: Name,
+        StepDown { epoch, successor, by }: StepDown,
+    ) {
         let holder = self.contests.get(&name).and_then(|contest| contest.holder());
         let Some((_, holder)) = holder.filter(|(tenure, _)| tenure.epoch == epoch) else { return };
         if self.groups.has_shard(&name) {
@@ -182,21 +189,20 @@ impl Registry {
             return self.sessions.tell(from, Notice::Declined(name, declined));
         }
         let successor = match successor {
-            Successor::Any => None,
-            Successor::Checked(id) => Some(id),
+            Successor::Any | Successor::Checked(_) => successor,
             Successor::Named(typed) => {
                 let members = self
                     .bidders(&name)
                     .map(|(s, bid)| Member::bidding(s.contact.profile.clone(), bid));
                 match find_successor(&members.collect::<Vec<_>>(), &typed) {
-                    Ok(id) => Some(id),
+                    Ok(id) => Successor::Checked(id),
                     Err(declined) => {
                         return self.sessions.tell(from, Notice::Declined(name, declined));
                     }
                 }
             }
         };
-        self.sessions.tell(holder, Notice::StepDown { name, epoch, successor });
+        self.sessions.tell(holder, Notice::StepDown(name, StepDown { epoch, successor, by }));
     }
 
     fn subscribe(&mut self, id: SessionId, topic: Topic) {
