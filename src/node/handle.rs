@@ -35,7 +35,7 @@ pub enum ReelectError {
     #[error("nothing was changed: \"{}\" {}", .0.successor, .0.detail)]
     Declined(Declined),
     #[error(
-        "nothing was changed: this is a shard, which its group places; to move a node's shards, stop its application"
+        "nothing was changed: this is a shard, which its group places; to move a node's shards, cordon it"
     )]
     Shard,
     #[error("no new leader within {0:?}; the handover may still finish, so retry with if_epoch")]
