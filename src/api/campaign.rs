@@ -9,7 +9,9 @@ use super::{Lifelines, election::Answers, messages::duration, scope::Scope};
 use crate::{
     node::Handle,
     proto::{self, CampaignManyRequest, CampaignManyResponse, CampaignRequest, CampaignResponse},
-    protocol::{Answer, CampaignError, Change, Heartbeat, Hold, Name, OneHold, shard_name},
+    protocol::{
+        Answer, CampaignError, Change, EndCause, Heartbeat, Hold, Name, OneHold, shard_name,
+    },
     text::check_name,
 };
 
@@ -42,9 +44,11 @@ pub fn one(
         let name = Scope::All.resolve(&node.config, &first.election)?;
         let (election, mut bid) = (name.to_string(), Some(Change::Bid(name.clone(), 0)));
         let requests = tokio_stream::once(first).chain(requests.map_while(Result::ok)).map(move |request| {
-            let CampaignRequest { sequence, stopped_epoch: epoch, enforces_drain, .. } = request;
+            let CampaignRequest { sequence, stopped_epoch: epoch, enforces_drain, cause, .. } = request;
+            let cause = [EndCause::Unwell, EndCause::ApplicationLost].into_iter().find(|known| known.words().0 == cause);
+            let explained = cause.filter(|_| epoch != 0).map(|cause| Change::Explain(name.clone(), cause));
             let stopped = (epoch != 0).then(|| Change::Stopped(Hold { name: name.clone(), epoch }));
-            (Heartbeat { sequence, enforces_drain }, bid.take().into_iter().chain(stopped).collect())
+            (Heartbeat { sequence, enforces_drain }, bid.take().into_iter().chain(explained).chain(stopped).collect())
         });
         let (stream, answers) = node.campaign(requests);
         let (mut hold, mut lifeline) = (OneHold::default(), lifelines.map(|all| all.offer(stream)));

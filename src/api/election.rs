@@ -23,7 +23,7 @@ use crate::{
         WatchElectionsRequest, WatchElectionsResponse, WatchStateRequest, WatchStateResponse,
         election_service_server::ElectionService,
     },
-    protocol::{Decline, NODE_NAMES, Name, Successor},
+    protocol::{Decline, NODE_NAMES, Name, Progress, Successor},
     text::printable,
 };
 
@@ -305,12 +305,17 @@ impl ElectionService for Service {
         &self,
         request: Request<ReportProgressRequest>,
     ) -> Reply<ReportProgressResponse> {
-        let zxid = request.get_ref().zxid;
+        let ReportProgressRequest { zxid, read_in, .. } = *request.get_ref();
         if zxid < 0 {
             return Err(Status::invalid_argument(format!("zxid must be zero or more, not {zxid}")));
         }
         let name = self.resolve(&request, &request.get_ref().election)?;
-        if !self.node.report_progress(name.clone(), zxid).await.ok_or_else(shutting_down)? {
+        if !self
+            .node
+            .report_progress(name.clone(), Progress { zxid, read_in })
+            .await
+            .ok_or_else(shutting_down)?
+        {
             return Err(Status::resource_exhausted(format!(
                 "{name}: the limit of {NODE_NAMES} elections with progress is reached; report 0 for those that are over"
             )));

@@ -55,6 +55,7 @@ pub fn member(member: &Member) -> proto::Member {
         linked: member.linked,
         eligible: member.eligible,
         zxid: member.zxid,
+        read_in: member.read_in,
         shards: member.shards,
         round_trip: member.round_trip.and_then(duration),
         reason: member.reason.clone(),

@@ -1,6 +1,9 @@
 //! The application's side of `Campaign`: heartbeats out, grants in, and `stopped_epoch` when done.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tokio::{
     sync::{mpsc, oneshot, watch},
@@ -112,13 +115,16 @@ struct Call {
     request: CampaignRequest,
     heartbeats: Heartbeats,
     lifeline: Lifeline,
+    /// Shared with the last guard.
+    cause: Arc<OnceLock<&'static str>>,
 }
 
 impl Call {
     fn send(&mut self, stopped_epoch: i64) {
-        let sequence = self.heartbeats.next();
+        let (sequence, cause) =
+            (self.heartbeats.next(), self.cause.get().map_or("", |cause| cause).to_owned());
         self.requests
-            .send(CampaignRequest { sequence, stopped_epoch, ..self.request.clone() })
+            .send(CampaignRequest { sequence, stopped_epoch, cause, ..self.request.clone() })
             .ok();
     }
 }
@@ -179,8 +185,13 @@ impl Campaigner {
             election: self.client.election.to_string(),
             ..Default::default()
         };
-        let mut call =
-            Call { requests, request, heartbeats: Heartbeats::default(), lifeline: None };
+        let mut call = Call {
+            requests,
+            request,
+            heartbeats: Heartbeats::default(),
+            lifeline: None,
+            cause: Arc::default(),
+        };
         // Answers that other calls leave unread would use up a shared connection's window.
         let client = self.client.on_new_connection();
         let mut raw = client.raw();
@@ -244,7 +255,9 @@ impl Campaigner {
             None if clock::uptime() >= granted.warning() => {}
             None => {
                 let (sender, term) = watch::channel(granted);
+                call.cause = Arc::default();
                 let guard = Ok(Guard {
+                    cause: Some(call.cause.clone()),
                     election: answer.election.into(),
                     epoch: answer.epoch,
                     shard: None,

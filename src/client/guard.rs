@@ -1,6 +1,12 @@
 //! The application's hold on one epoch, kept by its own timer.
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, OnceLock},
+    task::Poll,
+    time::Duration,
+};
 
 use tokio::sync::{mpsc, watch};
 use tokio_stream::Stream;
@@ -115,6 +121,8 @@ pub struct Guard {
     /// Where a campaign with many guards hears of this one's end.
     pub(super) orders: Option<mpsc::UnboundedSender<Order>>,
     pub(crate) lifeline: Lifeline,
+    /// Where a campaign for one name finds the request's `cause`.
+    pub(super) cause: Option<Arc<OnceLock<&'static str>>>,
 }
 
 impl Drop for Guard {
@@ -160,6 +168,12 @@ impl Guard {
     /// How long the work may take to wind up for a handover.
     pub fn drain_timeout(&self) -> Duration {
         self.terms.own.borrow().drain_timeout
+    }
+
+    /// Has the history say that the work has crashed, or else that it was not well.
+    pub(crate) fn blame_work(&self, has_crashed: bool) {
+        let cause = if has_crashed { "application_lost" } else { "unwell" };
+        self.cause.iter().for_each(|slot| _ = slot.set(cause));
     }
 
     pub(crate) fn has_drained(&self) -> bool {

@@ -354,6 +354,7 @@ impl Bidder {
                 terms,
                 orders: Some(self.orders.clone()),
                 lifeline: lifeline.clone(),
+                cause: None,
             };
             if is_wanted {
                 self.outcomes.send(Ok(guard)).ok();

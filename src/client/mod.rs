@@ -320,11 +320,17 @@ impl Client {
 
     /// Tells how up to date the application is. The next election prefers the furthest.
     pub async fn report_progress(&self, zxid: i64) -> Result<(), Error> {
+        self.report_reading(zxid, 0).await
+    }
+
+    /// The same, with the request's `read_in`.
+    pub(crate) async fn report_reading(&self, zxid: i64, read_in: i64) -> Result<(), Error> {
         self.check_node().await?;
         self.within(
             PATIENCE,
             self.raw().report_progress(ReportProgressRequest {
                 zxid,
+                read_in,
                 election: self.election.to_string(),
             }),
         )

@@ -14,8 +14,8 @@ use super::{
     campaign::Answers, lock, now, report::Reporter, roster::RosterPublisher, time,
 };
 use crate::protocol::{
-    Census, Config, Connection, Declined, Failure, History, Input, Name, Node, Output, Stored,
-    StreamId, Time, View,
+    Census, Config, Connection, Declined, Failure, History, Input, Name, Node, Output, Progress,
+    Stored, StreamId, Time, View,
 };
 
 /// How many inputs share one publication.
@@ -28,7 +28,7 @@ pub(super) enum Command {
     Input(Input),
     OpenCampaign(StreamId, Answers),
     /// Answered with whether it was within the limits.
-    Progress(Name, i64, oneshot::Sender<bool>),
+    Progress(Name, Progress, oneshot::Sender<bool>),
     /// Answered as soon as the actor gets to it.
     Probe(oneshot::Sender<()>),
 }
@@ -183,9 +183,10 @@ impl Actor {
                 self.campaigns.insert(stream, answers);
                 self.step(Input::CampaignOpened(stream));
             }
-            Command::Progress(name, zxid, taken) => {
-                let can_take = zxid == 0 || self.node.can_take_progress(&name);
-                self.step(Input::Progress(name, zxid));
+            Command::Progress(name, progress, taken) => {
+                let can_take =
+                    progress == Progress::default() || self.node.can_take_progress(&name);
+                self.step(Input::Progress(name, progress));
                 taken.send(can_take).ok();
             }
             Command::Probe(alive) => alive.send(()).unwrap_or_default(),

@@ -16,8 +16,8 @@ use super::{
     time,
 };
 use crate::protocol::{
-    Census, Config, Decline, Declined, Epoch, History, Input, Member, Name, NodeId, StepDown,
-    Successor, Topic, Turnover, View,
+    Census, Config, Decline, Declined, Epoch, History, Input, Member, Name, NodeId, Progress,
+    StepDown, Successor, Topic, Turnover, View,
 };
 
 /// A request to step down can be lost with a connection, so it is repeated.
@@ -189,9 +189,9 @@ impl Handle {
     }
 
     /// Whether it was within the limits. `None` if the node has stopped.
-    pub async fn report_progress(&self, name: Name, zxid: i64) -> Option<bool> {
+    pub async fn report_progress(&self, name: Name, progress: Progress) -> Option<bool> {
         let (taken, answer) = oneshot::channel();
-        self.commands.send(Command::Progress(name, zxid, taken)).await.ok()?;
+        self.commands.send(Command::Progress(name, progress, taken)).await.ok()?;
         answer.await.ok()
     }
 
@@ -201,11 +201,23 @@ impl Handle {
 
     /// A cordon waits until the node leads nothing. False if the node has stopped.
     pub async fn cordon(&self, is_cordoned: bool) -> bool {
+        let (mut census, mut view, led) =
+            (self.census.clone(), self.view.clone(), self.state().is_leader());
         let is_done = |census: &Census| {
             census.is_cordoned == is_cordoned && !(is_cordoned && census.has_tenure)
         };
-        self.send(Input::Cordon(is_cordoned)).await
-            && self.census.clone().wait_for(is_done).await.is_ok()
+        let is_running =
+            self.send(Input::Cordon(is_cordoned)).await && census.wait_for(is_done).await.is_ok();
+        if led && is_cordoned {
+            // So that whoever asks next hears of the successor, if there is one.
+            tokio::time::timeout(
+                self.config.lease / 4,
+                view.wait_for(|view| view.leader.is_some()),
+            )
+            .await
+            .ok();
+        }
+        is_running
     }
 
     pub fn changes(&self, name: &str) -> Vec<Turnover> {

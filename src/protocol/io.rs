@@ -5,7 +5,7 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Abilities, Answer, CampaignError, Change, Declined, Heartbeat, Leader, Member, Message, Name,
-    NodeId, Note, Notification, Profile, Status, StepDown, Stored, StreamId, Time, Topic,
+    NodeId, Note, Notification, Profile, Progress, Status, StepDown, Stored, StreamId, Time, Topic,
     config::LEASE_RANGE,
 };
 
@@ -109,7 +109,7 @@ pub enum Input {
     /// The last [`Output::Store`] failed, and may or may not be on disk.
     StoreFailed,
     /// An application reported its progress in an election.
-    Progress(Name, i64),
+    Progress(Name, Progress),
     /// The application's health changed.
     Well(bool),
     /// End a leadership. It may be lost on the way, and repeating it is harmless.

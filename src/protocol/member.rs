@@ -3,7 +3,7 @@
 use core::time::Duration;
 use std::sync::Arc;
 
-use super::{Bid, Decline, Declined, Epoch, NodeId, Obstacle, Profile, Time};
+use super::{Bid, Decline, Declined, Epoch, NodeId, Obstacle, Profile, Progress, Standing, Time};
 
 /// The leader that a node names.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +31,8 @@ pub struct Member {
     pub eligible: bool,
     /// Its application's progress.
     pub zxid: i64,
+    /// As in [`super::Progress`].
+    pub read_in: Epoch,
     /// In a group of shards, the count that it asks for.
     pub shards: u32,
     /// The last one measured.
@@ -48,6 +50,7 @@ impl Member {
             linked,
             eligible: false,
             zxid: 0,
+            read_in: 0,
             shards: 0,
             round_trip: None,
             reason: reason.to_owned(),
@@ -55,13 +58,25 @@ impl Member {
     }
 
     /// A linked guest that has said how it stands.
-    pub(super) fn standing(profile: Arc<Profile>, zxid: i64, obstacle: Option<Obstacle>) -> Self {
+    pub(super) fn standing(profile: Arc<Profile>, standing: Standing) -> Self {
+        Self::linked(
+            profile,
+            Progress { zxid: standing.zxid, read_in: standing.read_in },
+            standing.obstacle,
+        )
+    }
+
+    fn linked(
+        profile: Arc<Profile>,
+        Progress { zxid, read_in }: Progress,
+        obstacle: Option<Obstacle>,
+    ) -> Self {
         let reason = obstacle.map(|obstacle| obstacle.to_string()).unwrap_or_default();
-        Self { eligible: obstacle.is_none(), zxid, ..Self::new(profile, true, &reason) }
+        Self { eligible: obstacle.is_none(), zxid, read_in, ..Self::new(profile, true, &reason) }
     }
 
     pub(super) fn bidding(profile: Arc<Profile>, bid: Bid) -> Self {
-        Self::standing(profile, bid.zxid, bid.obstacle)
+        Self::linked(profile, Progress { zxid: bid.zxid, read_in: bid.read_in }, bid.obstacle)
     }
 }
 

@@ -141,6 +141,8 @@ pub struct Standing {
     pub epoch: Epoch,
     /// Its application's progress.
     pub zxid: i64,
+    /// As in [`super::Progress`].
+    pub read_in: Epoch,
     /// `None` if it is eligible.
     pub obstacle: Option<Obstacle>,
     /// Whether it is a voter that is past its start-up wait.
@@ -308,8 +310,13 @@ impl Message {
 impl Status {
     /// Says nothing, for a guest that may know nothing of the ensemble's election.
     pub(super) fn blank(&self) -> Self {
-        let standing =
-            Standing { epoch: 0, zxid: 0, obstacle: Some(Obstacle::Never), ..self.standing };
+        let standing = Standing {
+            epoch: 0,
+            zxid: 0,
+            read_in: 0,
+            obstacle: Some(Obstacle::Never),
+            ..self.standing
+        };
         Self {
             standing,
             accepted: 0,

@@ -47,6 +47,7 @@ pub use name::{Name, Topic, Topics, covers, shard_name, shard_of};
 pub use named_message::{Batch, Bid, Denial, Notice, Owner, Precedence, Request, SessionNumber};
 pub use names::{Plan, plan};
 pub use node::{Census, Node, View};
+pub use offer::Progress;
 pub use queue::SendQueue;
 pub use time::{Now, Time};
 pub use voters::{MAX_VOTERS, NodeId, Profile, Voters};

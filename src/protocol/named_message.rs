@@ -37,6 +37,8 @@ pub struct Bid {
     pub epoch: Epoch,
     /// Its application's progress.
     pub zxid: i64,
+    /// As in [`super::Progress`].
+    pub read_in: Epoch,
     /// When it began to wait, by its own wall clock.
     pub since: i64,
     /// Set on a node's own election while it may not win, so that it can still be listed.
@@ -189,7 +191,7 @@ pub(super) trait Item {
 }
 
 /// Covers the numbers of any item, and their tags.
-const NUMBERS: usize = 64;
+const NUMBERS: usize = 80;
 
 fn weight_of(ending: &Ending) -> usize {
     ending.detail.as_ref().map_or(0, |detail| detail.len()) + 24

@@ -18,10 +18,20 @@ pub struct Offer {
     pub drain_until: Option<Time>,
 }
 
+/// What an application has said of how up to date it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The further, the higher.
+    pub zxid: i64,
+    /// When that was read, as `ReportProgress` defines it. It is only shown to other nodes.
+    pub read_in: Epoch,
+}
+
 /// A reason to bid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Want {
     pub zxid: i64,
+    pub read_in: Epoch,
     /// When it began to wait, on the wall clock.
     pub since: i64,
     /// It has not led since then, so it need not stand back for this node's last leadership.

@@ -116,6 +116,7 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
             .map(|echo| ping::Echo { stamp: echo.stamp.0, held: nanoseconds(echo.held) }),
         epoch: ping.status.standing.epoch,
         zxid: ping.status.standing.zxid,
+        read_in: ping.status.standing.read_in,
         obstacle: encode_obstacle(ping.status.standing.obstacle),
         allowance: ping.status.allowance,
         stored_lease: ping.status.stored_lease.map(nanoseconds),
@@ -245,6 +246,7 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
             standing: Standing {
                 epoch: ping.epoch,
                 zxid: ping.zxid,
+                read_in: ping.read_in,
                 obstacle,
                 granting: ping.granting,
                 disk,

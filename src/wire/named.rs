@@ -17,23 +17,24 @@ use crate::{
 const MOST_SESSIONS: usize = 64;
 
 fn encode_bid(bid: &Bid) -> peer::Bid {
-    let Bid { precedence, epoch, zxid, since, obstacle } = *bid;
+    let Bid { precedence, epoch, zxid, read_in, since, obstacle } = *bid;
     peer::Bid {
         precedence: precedence as i32 - 1,
         epoch,
         zxid,
+        read_in,
         since,
         obstacle: encode_obstacle(obstacle),
     }
 }
 
-fn decode_bid(peer::Bid { precedence, epoch, zxid, since, obstacle }: peer::Bid) -> Bid {
+fn decode_bid(peer::Bid { precedence, epoch, zxid, read_in, since, obstacle }: peer::Bid) -> Bid {
     let precedence = match precedence {
         ..0 => Precedence::Last,
         0 => Precedence::Usual,
         1.. => Precedence::First,
     };
-    Bid { precedence, epoch, zxid, since, obstacle: decode_obstacle(obstacle) }
+    Bid { precedence, epoch, zxid, read_in, since, obstacle: decode_obstacle(obstacle) }
 }
 
 /// A name is never escaped, since that would make it another election's.

@@ -162,6 +162,7 @@ fn message() -> impl Strategy<Value = Message> {
         select(vec![Disk::Well, Disk::Slow, Disk::Failing]),
     )
         .prop_map(|((epoch, zxid, granting), obstacle, disk)| Standing {
+            read_in: zxid / 3,
             epoch,
             zxid,
             obstacle,

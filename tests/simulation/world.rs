@@ -366,7 +366,10 @@ impl World {
 
     pub fn report(&mut self, id: NodeId, zxid: i64) {
         self.host_mut(id).zxid = zxid;
-        self.input(id, Input::Progress(self.election.clone(), zxid));
+        self.input(
+            id,
+            Input::Progress(self.election.clone(), protocol::Progress { zxid, read_in: 0 }),
+        );
     }
 
     pub fn shut_down(&mut self, id: NodeId) {

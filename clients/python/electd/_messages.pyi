@@ -117,16 +117,18 @@ class ForceReelectionResponse(_message.Message):
     def __init__(self, state: _Optional[_Union[State, _Mapping]] = ...) -> None: ...
 
 class CampaignRequest(_message.Message):
-    __slots__ = ("sequence", "stopped_epoch", "election", "enforces_drain")
+    __slots__ = ("sequence", "stopped_epoch", "election", "enforces_drain", "cause")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STOPPED_EPOCH_FIELD_NUMBER: _ClassVar[int]
     ELECTION_FIELD_NUMBER: _ClassVar[int]
     ENFORCES_DRAIN_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     stopped_epoch: int
     election: str
     enforces_drain: bool
-    def __init__(self, sequence: _Optional[int] = ..., stopped_epoch: _Optional[int] = ..., election: _Optional[str] = ..., enforces_drain: _Optional[bool] = ...) -> None: ...
+    cause: str
+    def __init__(self, sequence: _Optional[int] = ..., stopped_epoch: _Optional[int] = ..., election: _Optional[str] = ..., enforces_drain: _Optional[bool] = ..., cause: _Optional[str] = ...) -> None: ...
 
 class CampaignResponse(_message.Message):
     __slots__ = ("sequence", "epoch", "valid_for", "stop_requested", "heartbeat_interval", "election", "lifeline", "drain_timeout")
@@ -289,12 +291,14 @@ class Change(_message.Message):
     def __init__(self, time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., leadership: _Optional[_Union[Leadership, _Mapping]] = ..., cause: _Optional[str] = ..., detail: _Optional[str] = ..., gap: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class ReportProgressRequest(_message.Message):
-    __slots__ = ("zxid", "election")
+    __slots__ = ("zxid", "election", "read_in")
     ZXID_FIELD_NUMBER: _ClassVar[int]
     ELECTION_FIELD_NUMBER: _ClassVar[int]
+    READ_IN_FIELD_NUMBER: _ClassVar[int]
     zxid: int
     election: str
-    def __init__(self, zxid: _Optional[int] = ..., election: _Optional[str] = ...) -> None: ...
+    read_in: int
+    def __init__(self, zxid: _Optional[int] = ..., election: _Optional[str] = ..., read_in: _Optional[int] = ...) -> None: ...
 
 class ReportProgressResponse(_message.Message):
     __slots__ = ("election",)
@@ -317,7 +321,7 @@ class ListMembersResponse(_message.Message):
     def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., election: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
-    __slots__ = ("node", "voter", "linked", "eligible", "zxid", "round_trip", "reason", "shards")
+    __slots__ = ("node", "voter", "linked", "eligible", "zxid", "round_trip", "reason", "shards", "read_in")
     NODE_FIELD_NUMBER: _ClassVar[int]
     VOTER_FIELD_NUMBER: _ClassVar[int]
     LINKED_FIELD_NUMBER: _ClassVar[int]
@@ -326,6 +330,7 @@ class Member(_message.Message):
     ROUND_TRIP_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    READ_IN_FIELD_NUMBER: _ClassVar[int]
     node: Node
     voter: bool
     linked: bool
@@ -334,4 +339,5 @@ class Member(_message.Message):
     round_trip: _duration_pb2.Duration
     reason: str
     shards: int
-    def __init__(self, node: _Optional[_Union[Node, _Mapping]] = ..., voter: _Optional[bool] = ..., linked: _Optional[bool] = ..., eligible: _Optional[bool] = ..., zxid: _Optional[int] = ..., round_trip: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., reason: _Optional[str] = ..., shards: _Optional[int] = ...) -> None: ...
+    read_in: int
+    def __init__(self, node: _Optional[_Union[Node, _Mapping]] = ..., voter: _Optional[bool] = ..., linked: _Optional[bool] = ..., eligible: _Optional[bool] = ..., zxid: _Optional[int] = ..., round_trip: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., reason: _Optional[str] = ..., shards: _Optional[int] = ..., read_in: _Optional[int] = ...) -> None: ...

@@ -231,7 +231,11 @@ impl Runner {
                     return Ok(Exit::Code(NOT_WON));
                 }
             };
-            if outcome.is_final || once {
+            if once && !outcome.is_final && outcome.exit == Exit::Code(0) {
+                return Err(Failure::Failed(
+                    "the program was asked to stop, and may not have finished its work".to_owned(),
+                ));
+            } else if outcome.is_final || once {
                 return Ok(outcome.exit);
             }
             if let Some(pause) = outcome.well_for.map(|well_for| backoff.next(well_for)) {

@@ -245,6 +245,10 @@ impl<'a> Turn<'a> {
                 signals::send(0, SIGINT).ok();
             }
         }
+        let has_crashed = matches!(exit, Exit::Signal(_)) && !is_ending && !self.deposed;
+        if has_crashed || self.well_for.is_some() {
+            self.guard.blame_work(has_crashed);
+        }
         Outcome { exit, is_final: is_ending || !self.deposed, well_for: self.well_for }
     }
 }

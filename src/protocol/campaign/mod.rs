@@ -26,7 +26,7 @@ use super::{
     config::NODE_NAMES,
     io::Outputs,
     name::CHUNK,
-    offer::{BackingId, Offer, Share, Wish},
+    offer::{BackingId, Offer, Progress, Share, Wish},
     shard_of,
     time::beat,
 };
@@ -48,7 +48,7 @@ pub(super) struct Campaigns {
     /// How many waiters there are, over all turns.
     bids: usize,
     /// What `ReportProgress` has said, for bids that carry none.
-    progress: BTreeMap<Name, i64>,
+    progress: BTreeMap<Name, Progress>,
     /// When each revoked grant ends.
     revoked: BTreeSet<(Time, Name)>,
     /// No stream falls silent or lapses before this.
@@ -91,11 +91,12 @@ impl Campaigns {
         self.progress.len() < NODE_NAMES || self.progress.contains_key(name)
     }
 
-    pub fn report_progress(&mut self, now: Now, name: Name, zxid: i64) {
-        if zxid == 0 {
+    pub fn report_progress(&mut self, now: Now, name: Name, progress: Progress) {
+        if progress == Progress::default() {
             self.progress.remove(&name);
-        } else if self.can_take_progress(&name) {
-            self.progress.insert(name.clone(), zxid);
+        } else if self.can_take_progress(&name) && name != self.config.ensemble {
+            self.progress.insert(name.clone(), progress);
+            self.turns.entry(name.clone()).or_default();
         }
         self.change(now, &name, None, |_, _| {});
     }
@@ -169,6 +170,11 @@ impl Campaigns {
                     if waiter.is_some_and(|waiter| waiter.shards == 0) {
                         self.withdraw(now, id, &name);
                     }
+                }
+                Change::Explain(name, cause) => {
+                    let turn =
+                        self.turns.get_mut(&name).filter(|turn| turn.granted_to() == Some(id));
+                    turn.into_iter().for_each(|turn| turn.cause = cause);
                 }
                 Change::Stopped(Hold { name, epoch }) => {
                     self.change(now, &name, None, |turn, streams| {
@@ -301,7 +307,7 @@ impl Campaigns {
         let wish = turn.advance(
             now,
             name,
-            self.progress.get(name).copied().unwrap_or(0),
+            self.progress.get(name).copied().unwrap_or_default(),
             &mut self.streams,
         );
         self.bids = self.bids + turn.waiters.len() - waiters;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{Hold, StreamId, stream::Stream};
 use crate::protocol::{
-    EndCause, Epoch, Name, Now, Time,
+    EndCause, Epoch, Name, Now, Obstacle, Time,
     name::uncount,
-    offer::{Offer, Want, Wish},
+    offer::{Offer, Progress, Want, Wish},
 };
 
 pub type Streams = BTreeMap<StreamId, Stream>;
@@ -54,7 +54,10 @@ pub struct Turn {
 
 impl Turn {
     pub fn is_idle(&self) -> bool {
-        self.waiters.is_empty() && self.grant.is_none() && self.offer.is_none()
+        self.waiters.is_empty()
+            && self.grant.is_none()
+            && self.offer.is_none()
+            && self.wish.want.is_none()
     }
 
     pub fn involves(&self, stream: StreamId) -> bool {
@@ -129,7 +132,13 @@ impl Turn {
     }
 
     /// Brings the grant in line with the offer and the streams, and works out the wish.
-    pub fn advance(&mut self, now: Now, name: &Name, progress: i64, streams: &mut Streams) -> Wish {
+    pub fn advance(
+        &mut self,
+        now: Now,
+        name: &Name,
+        progress: Progress,
+        streams: &mut Streams,
+    ) -> Wish {
         if let Some(grant) = self.grant
             && let Some(own) = streams.get(&grant.stream)
         {
@@ -186,14 +195,20 @@ impl Turn {
         self.wish_for(next, holder.is_some(), progress)
     }
 
-    fn wish_for(&self, next: Option<Waiter>, holder_stays: bool, progress: i64) -> Wish {
+    fn wish_for(&self, next: Option<Waiter>, holder_stays: bool, progress: Progress) -> Wish {
         let abandoned = self.grant.filter(|_| !holder_stays).map_or(0, |grant| grant.offer.epoch);
         let want = next.map(|Waiter { zxid, since, is_fresh, .. }| Want {
-            zxid: if zxid > 0 { zxid } else { progress },
+            zxid: if zxid > 0 { zxid } else { progress.zxid },
+            read_in: progress.read_in,
             since,
             is_fresh,
             obstacle: None,
         });
+        // A replica stays listed, so that the others can compare themselves with it.
+        let Progress { zxid, read_in } = progress;
+        let listed =
+            Want { zxid, read_in, since: 0, is_fresh: false, obstacle: Some(Obstacle::NoCampaign) };
+        let want = want.or((read_in != 0).then_some(listed));
         Wish {
             want,
             let_go: self.spent.max(abandoned),

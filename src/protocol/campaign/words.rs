@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use crate::protocol::{
-    Epoch, Name,
+    EndCause, Epoch, Name,
     config::{GROUP_SHARDS, NODE_GROUPS, NODE_NAMES},
 };
 
@@ -37,6 +37,8 @@ pub enum Change {
     Join(Name, u32),
     /// It no longer wants either. What it holds of that name or group is asked to stop.
     Withdraw(Name),
+    /// Why its work is about to stop.
+    Explain(Name, EndCause),
     /// All work under this hold has stopped.
     Stopped(Hold),
     /// A bid that makes no sense. It is refused among the other answers.

@@ -24,7 +24,7 @@ use super::{
     ending::Circumstances,
     io::{Audience, Outputs},
     lease::{Grantor, Tenures, Verdict},
-    offer::Wish,
+    offer::{Progress, Wish},
 };
 
 /// The rank epoch of a leader that let go: below every other candidate, above an abstention.
@@ -42,7 +42,7 @@ pub(super) struct Step<'a> {
     pub outputs: &'a mut Outputs,
     /// Why this node should not lead, whatever its links.
     pub obstacle: Option<Obstacle>,
-    pub zxid: i64,
+    pub progress: Progress,
     pub circumstances: Circumstances,
 }
 
@@ -163,7 +163,8 @@ impl Election {
         let reaches_majority = step.config.voters.suffice(self.live_voters(step.config));
         Standing {
             epoch: if self.yielding { YIELDING } else { self.established },
-            zxid: step.zxid,
+            zxid: step.progress.zxid,
+            read_in: step.progress.read_in,
             obstacle: step.obstacle.or((!reaches_majority).then_some(Obstacle::NoMajority)),
             granting: step.grantor.as_ref().is_some_and(Grantor::can_grant),
             disk: step.grantor.as_ref().map(Grantor::disk).unwrap_or_default(),

@@ -365,7 +365,14 @@ impl Candidacy {
             (false, false) => Precedence::Usual,
         };
         let epoch = if want.zxid > 0 { self.seen.0 } else { 0 };
-        let bid = Bid { precedence, epoch, zxid: want.zxid, since: want.since, obstacle };
+        let bid = Bid {
+            precedence,
+            epoch,
+            zxid: want.zxid,
+            read_in: want.read_in,
+            since: want.since,
+            obstacle,
+        };
         let next = if is_appointed { self.appointed_until } else { Time::NEVER };
         match self.told {
             Some(told) if told == bid => return next,

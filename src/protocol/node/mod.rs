@@ -22,7 +22,7 @@ use super::{
     member::find_successor,
     mesh::Mesh,
     names::{self, Names},
-    offer::{Offer, Want},
+    offer::{Offer, Progress, Want},
     zookeeper::ZooKeeper,
 };
 
@@ -185,7 +185,10 @@ impl Node {
 
     /// Why any other election has no leader.
     pub fn reason_for_others(&self) -> String {
-        self.survey().named_reason("no eligible node bids for it, or an election is under way")
+        let own = if self.own.is_cordoned { "this node is cordoned; " } else { "" };
+        self.survey().named_reason(&format!(
+            "{own}no eligible node bids for it, or an election is under way"
+        ))
     }
 
     /// From this instant on, a leader that [`Output::Leader`] gave may have lapsed. A reader must
@@ -263,13 +266,22 @@ impl Node {
 impl Node {
     fn in_election<T>(&mut self, act: impl FnOnce(&mut Election, &mut fle::Step) -> T) -> T {
         let want = (!self.config.is_named()).then(|| self.own_want());
-        let (obstacle, zxid) =
-            want.map_or((Some(Obstacle::Never), 0), |want| (want.obstacle, want.zxid));
+        let obstacle = want.map_or(Some(Obstacle::Never), |want| want.obstacle);
+        let progress =
+            want.map(|Want { zxid, read_in, .. }| Progress { zxid, read_in }).unwrap_or_default();
         let circumstances = self.circumstances();
         let Self { now, config, grantor, outputs, election, .. } = self;
         act(
             election,
-            &mut fle::Step { now: *now, config, grantor, outputs, obstacle, zxid, circumstances },
+            &mut fle::Step {
+                now: *now,
+                config,
+                grantor,
+                outputs,
+                obstacle,
+                progress,
+                circumstances,
+            },
         )
     }
 
@@ -325,8 +337,12 @@ impl Node {
                     .iter_mut()
                     .for_each(|grantor| grantor.written(matches!(input, Input::Stored)));
             }
-            Input::Progress(name, zxid) if name == config.election => self.own.zxid = zxid,
-            Input::Progress(name, zxid) => self.campaigns.report_progress(self.now, name, zxid),
+            Input::Progress(name, progress) if name == config.election => {
+                self.own.progress = progress
+            }
+            Input::Progress(name, progress) => {
+                self.campaigns.report_progress(self.now, name, progress)
+            }
             Input::Well(well) => self.own.well = well,
             Input::StepDown(name, request) if name == config.ensemble => {
                 self.step_down(None, request)

@@ -2,12 +2,12 @@
 
 use crate::protocol::{
     CampaignError, Candidacy, Config, Now, Obstacle, Time,
-    offer::{Want, Wish},
+    offer::{Progress, Want, Wish},
 };
 
 #[derive(Debug)]
 pub struct Own {
-    pub zxid: i64,
+    pub progress: Progress,
     pub well: bool,
     pub is_cordoned: bool,
     /// When it last began to wait, on the wall clock.
@@ -22,7 +22,7 @@ pub struct Own {
 impl Own {
     pub fn new(now: Now, config: &Config) -> Self {
         Self {
-            zxid: config.zxid,
+            progress: Progress { zxid: config.zxid, read_in: 0 },
             well: config.well,
             is_cordoned: false,
             since: now.wall,
@@ -47,8 +47,18 @@ impl Own {
             Candidacy::Campaign if application.is_none() => Some(Obstacle::NoCampaign),
             _ => None,
         };
-        let want =
-            application.unwrap_or(Want { zxid: 0, since: self.since, is_fresh: false, obstacle });
-        Want { zxid: if want.zxid > 0 { want.zxid } else { self.zxid }, obstacle, ..want }
+        let want = application.unwrap_or(Want {
+            zxid: 0,
+            read_in: 0,
+            since: self.since,
+            is_fresh: false,
+            obstacle,
+        });
+        Want {
+            zxid: if want.zxid > 0 { want.zxid } else { self.progress.zxid },
+            read_in: self.progress.read_in,
+            obstacle,
+            ..want
+        }
     }
 }

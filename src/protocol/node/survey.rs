@@ -185,7 +185,7 @@ impl Survey<'_> {
                 _ if !link.is_live() => {
                     return Member::new(profile, false, "connected, but its echoes do not arrive");
                 }
-                Some(heard) => Member::standing(profile, heard.zxid, heard.obstacle),
+                Some(heard) => Member::standing(profile, heard),
                 None => Member::new(profile, true, "its certificate is for one service"),
             };
             Member { round_trip: link.round_trip, ..member }
@@ -199,7 +199,7 @@ impl Survey<'_> {
         let own = self
             .election
             .announced_standing()
-            .map(|own| Member::standing(self.config.me.clone(), own.zxid, own.obstacle));
+            .map(|own| Member::standing(self.config.me.clone(), own));
         let absent =
             self.mesh.absent().map(|(profile, reason)| Member::new(profile.clone(), false, reason));
         let all = own
@@ -225,6 +225,7 @@ impl Survey<'_> {
                     None if voter.linked => Member {
                         eligible: false,
                         zxid: 0,
+                        read_in: 0,
                         reason: "it only votes".to_owned(),
                         ..voter
                     },

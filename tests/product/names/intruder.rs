@@ -17,7 +17,14 @@ pub struct Intruder {
 }
 
 pub fn bid(name: &str) -> Request {
-    let bid = Bid { precedence: Precedence::First, epoch: 0, zxid: 0, since: 0, obstacle: None };
+    let bid = Bid {
+        precedence: Precedence::First,
+        epoch: 0,
+        zxid: 0,
+        read_in: 0,
+        since: 0,
+        obstacle: None,
+    };
     Request::Bid { name: name.into(), bid, tries: None }
 }
 
@@ -43,6 +50,7 @@ impl Intruder {
         let standing = Standing {
             epoch: 1 << 48,
             zxid: i64::MAX,
+            read_in: i64::MAX,
             obstacle: None,
             granting: true,
             disk: Disk::Well,

@@ -30,6 +30,7 @@ async fn only_a_running_program_is_checked_and_an_ill_one_gives_way() {
     assert!(!is_running(program));
     first.logs("it exited with 1").await;
     first.logs("pause=1s").await;
+    cluster[3].process().logs(r#"cause="unwell""#).await;
 }
 
 #[tokio::test]

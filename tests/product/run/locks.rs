@@ -126,3 +126,14 @@ async fn flags_that_cannot_work_are_refused() {
         assert!(code == 2 && message.contains(cause) && !message.contains("secret"), "{message}");
     }
 }
+
+#[tokio::test]
+async fn a_job_that_is_cut_short_does_not_succeed() {
+    let cluster = alone();
+    let script = r#"trap 'exit 0' TERM; echo "working 0 $$"; while :; do sleep 0.05; done"#;
+    let mut job = run_with(&cluster[1], &["--once", "sh", "-c", script]);
+    working(&job, 0).await;
+    cluster[1].client().cordon(true).await.unwrap();
+    assert_eq!(job.exit_code().await, 1);
+    assert_contains(&job.log(), &["may not have finished"]);
+}

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use super::{alone, is_running, send, working};
 use crate::{
     applications::campaigning,
-    harness::{Cluster, Process, electd, eventually, output, throughout, until},
+    harness::{Cluster, Process, assert_contains, electd, eventually, output, throughout, until},
 };
 
 /// Each hook notes what it does in one journal, and then runs its replica's file of that name, if
@@ -43,28 +43,35 @@ impl Replicas {
         cluster[1].set("address", "$(touch ../injected); `false`").start();
         let mut replicas = Self { cluster, supervisors: Vec::new() };
         for id in 1..=3 {
-            fs::create_dir(replicas.file(id, "")).unwrap();
-            replicas.write(id, "data", if id == 1 { "10\r\n" } else { "5" });
-            let mut command =
-                electd(["supervise", "--endpoint", &replicas.cluster[id].flags["grpc"]]);
-            command.args(
-                ["promote", "demote", "follow"].map(|name| format!("--{name}={}", hook(name))),
-            );
-            command
-                .args(["--progress=cat data", "--progress-timeout=5s"])
-                .args(more)
-                .current_dir(replicas.file(id, ""));
-            command.args(["sh", "-c", "echo $$ >id; echo working 0 $$; exec sleep 100"]);
-            replicas.supervisors.push(Process::start(&mut command));
+            replicas.add(if id == 1 { "10\r\n" } else { "5" }, more);
             replicas
                 .supervisor(id)
                 .logs(["promoted", "follows the leader"][usize::from(id > 1)])
                 .await;
         }
-        for id in 2..=3 {
-            replicas.cluster[1].sees_eligible(id).await;
-        }
+        let election =
+            more.iter().skip_while(|word| **word != "--election").nth(1).unwrap_or(&"default");
+        let client = replicas.cluster[1].client().election(election).unwrap();
+        until("three candidates", async || {
+            client.members().await.is_ok_and(|all| all.iter().all(|one| one.eligible))
+        })
+        .await;
         replicas
+    }
+
+    fn add(&mut self, data: &str, more: &[&str]) {
+        let id = self.supervisors.len() as i64 + 1;
+        fs::create_dir(self.file(id, "")).unwrap();
+        self.write(id, "data", data);
+        let mut command = electd(["supervise", "--endpoint", &self.cluster[id].flags["grpc"]]);
+        command
+            .args(["promote", "demote", "follow"].map(|name| format!("--{name}={}", hook(name))));
+        command.arg("--progress=[ ! -e slow ] || sleep 1; cat data").args(more);
+        if !more.concat().contains("--settle") {
+            command.args(["--progress-timeout=5s", "--settle=10s"]);
+        }
+        command.args(["sh", "-c", "echo $$ >id; echo working 0 $$; exec sleep 100"]);
+        self.supervisors.push(Process::start(command.current_dir(self.file(id, ""))));
     }
 
     fn supervisor(&self, id: i64) -> &Process {
@@ -81,7 +88,7 @@ impl Replicas {
     }
 
     fn journal(&self) -> String {
-        let journal = fs::read_to_string(self.cluster.path("journal")).unwrap();
+        let journal = fs::read_to_string(self.cluster.path("journal")).unwrap_or_default();
         assert!(
             !journal.contains("overlap") && !self.cluster.path("injected").exists(),
             "{journal}"
@@ -120,6 +127,7 @@ async fn a_handover_demotes_then_promotes_and_the_others_follow() {
 #[tokio::test]
 async fn sigterm_demotes_before_the_program_is_stopped() {
     let mut replicas = Replicas::start(campaigning(), &[]).await;
+    replicas.write(1, "data", "5");
     replicas.write(1, "demote", "kill -0 $(cat id) && echo alive >>../journal");
     replicas.supervisor(1).signal(Signal::TERM);
     assert_eq!(replicas.supervisors[0].exit_code().await, -15);
@@ -130,7 +138,7 @@ async fn sigterm_demotes_before_the_program_is_stopped() {
 #[tokio::test]
 async fn the_replica_that_is_furthest_now_is_promoted_and_a_crashed_one_returns_to_follow() {
     for furthest in [2, 3] {
-        let replicas = Replicas::start(campaigning(), &["--settle=3s"]).await;
+        let replicas = Replicas::start(campaigning(), &[]).await;
         // The other looked better at the last reading.
         replicas.write(5 - furthest, "data", "8");
         let client = replicas.cluster[1].client();
@@ -138,6 +146,7 @@ async fn the_replica_that_is_furthest_now_is_promoted_and_a_crashed_one_returns_
             client.members().await.unwrap().iter().any(|member| member.zxid == 8)
         })
         .await;
+        replicas.write(furthest, "slow", "");
         replicas.write(furthest, "data", "9");
         replicas.write(1, "data", "0");
         send(working(replicas.supervisor(1), 0).await.1 as u32, Signal::KILL);
@@ -145,19 +154,56 @@ async fn the_replica_that_is_furthest_now_is_promoted_and_a_crashed_one_returns_
         replicas.notes(&format!("1 follow node-{furthest}")).await;
         assert!(!replicas.journal().contains(&format!("{furthest} follow node-{}", 5 - furthest)));
         assert!(!replicas.journal().contains("demote"));
+        assert_contains(&replicas.cluster[2].cli(&["history"]).await.1, &["application_lost"]);
     }
 }
 
 #[tokio::test]
 async fn an_empty_replica_is_not_promoted_while_one_with_data_may_return() {
+    for election in ["default", "another"] {
+        let replicas =
+            Replicas::start(campaigning(), &["--election", election, "--settle=1s"]).await;
+        replicas.write(2, "data", "0");
+        replicas.write(3, "data", "stalled");
+        replicas.supervisor(3).logs(r#"it printed \"stalled\""#).await;
+        replicas.cluster[1].client().cordon(true).await.unwrap();
+        replicas.supervisor(2).logs("this replica is empty").await;
+        replicas.write(3, "data", "10");
+        assert_eq!(replicas.next_primary().await, 3);
+    }
+}
+
+#[tokio::test]
+async fn a_handover_to_replicas_that_are_behind_comes_back() {
     let replicas = Replicas::start(campaigning(), &[]).await;
-    replicas.write(2, "data", "0");
-    replicas.write(3, "data", "stalled");
-    replicas.supervisor(3).logs(r#"it printed \"stalled\""#).await;
-    replicas.cluster[1].client().cordon(true).await.unwrap();
-    replicas.supervisor(2).logs("this replica is empty").await;
-    replicas.write(3, "data", "10");
-    assert_eq!(replicas.next_primary().await, 3);
+    replicas.write(1, "slow", "");
+    replicas.cluster[2].client().reelect(None, None).await.unwrap();
+    until("its second promotion", async || replicas.journal().matches("1 promote").count() == 2)
+        .await;
+    assert_eq!(replicas.journal().matches("promote").count(), 2);
+}
+
+#[tokio::test]
+async fn at_a_cold_start_an_empty_replica_gives_way_to_one_that_loads_or_comes_late() {
+    for is_loading in [true, false] {
+        let mut replicas = Replicas { cluster: campaigning(), supervisors: Vec::new() };
+        let quick = ["--settle=0s", "--progress-timeout=1s"];
+        if is_loading {
+            replicas.add("LOADING", &quick);
+            replicas.supervisor(1).logs("LOADING").await;
+            replicas.add("0", &quick);
+            replicas.supervisor(2).logs("this replica is empty").await;
+            replicas.write(1, "data", "100");
+            replicas.notes("2 follow node-1").await;
+            assert!(!replicas.journal().contains("2 promote"));
+        } else {
+            replicas.add("0", &quick);
+            replicas.supervisor(1).logs("promoted").await;
+            replicas.add("100", &quick);
+            replicas.notes("1 follow node-2").await;
+            assert!(!replicas.journal().contains("2 follow"));
+        }
+    }
 }
 
 #[tokio::test]
@@ -193,12 +239,15 @@ async fn a_primary_that_is_not_demoted_is_gone_before_the_next_is_promoted() {
 #[tokio::test]
 async fn a_failed_promotion_or_an_ill_program_gives_way_and_a_failed_follow_is_retried() {
     let replicas = Replicas::start(campaigning(), &["--health-command=test ! -e ill"]).await;
+    replicas.write(1, "data", "5");
     replicas.write(2, "data", "9");
     replicas.write(2, "promote", "echo 1 >data; false");
     replicas.write(1, "follow", "rm follow; false");
     replicas.write(1, "ill", "");
-    assert!(replicas.notes("2 demote").await < replicas.notes("3 promote").await);
-    replicas.supervisor(2).logs("--promote failed: it exited with 1").await;
+    // It is killed, since it may yet become the primary.
+    assert!(replicas.notes("2 promote").await < replicas.notes("3 promote").await);
+    replicas.supervisor(2).logs(r#"--promote failed epoch="#).await;
+    working(replicas.supervisor(2), 1).await;
     replicas.supervisor(1).logs("--follow failed").await;
     replicas.supervisor(1).logs("follows the leader").await;
 }

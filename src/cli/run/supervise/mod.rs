@@ -9,6 +9,7 @@ mod replica;
 mod standby;
 
 use std::{
+    cell::Cell,
     ffi::OsString,
     process::{ExitCode, Stdio},
     time::Duration,
@@ -36,6 +37,10 @@ use crate::{
 
 /// How often the progress is read when nothing happens.
 const READING: Duration = Duration::from_secs(1);
+/// The `read_in` of a replica that has no reading yet.
+const UNREAD: i64 = -1;
+/// How soon the other replicas' readings are asked for again.
+const ASK_AGAIN: Duration = Duration::from_millis(10);
 /// A program that ends this soon after its very first start cannot be run at all.
 const FALSE_START: Duration = Duration::from_secs(1);
 
@@ -73,8 +78,8 @@ struct Hooks {
     /// How long --progress may take
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = positive_duration)]
     progress_timeout: Duration,
-    /// How long a winner waits for the others to read their progress again, at least
-    #[arg(long, value_name = "DURATION", default_value = "200ms", value_parser = duration)]
+    /// How long a winner waits for the others to read their progress again, at most
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = duration)]
     settle: Duration,
 }
 
@@ -91,7 +96,7 @@ pub(in crate::cli) async fn supervise(options: Options) -> Result<ExitCode, Fail
     let Options { hooks, command, common } = options;
     let work = async |mut runner: Runner, client: Client| {
         let (launcher, health) = (runner.launcher.clone(), runner.health.clone());
-        let (mut backoff, mut is_first) = (Backoff::RESTART, true);
+        let (mut backoff, mut is_first, has_read) = (Backoff::RESTART, true, Cell::new(false));
         loop {
             let (replica, started) = (Replica::start(&launcher, &command)?, Instant::now());
             let mut supervisor = Supervisor {
@@ -101,6 +106,7 @@ pub(in crate::cli) async fn supervise(options: Options) -> Result<ExitCode, Fail
                 replica: &replica,
                 progress: None,
                 failed_readings: 0,
+                has_read: &has_read,
             };
             let (exit, outcome) = tokio::join!(replica.tend(&mut runner), supervisor.play(&health));
             outcome?;
@@ -129,6 +135,8 @@ struct Supervisor<'a> {
     progress: Option<i64>,
     /// In a row.
     failed_readings: u32,
+    /// In any life of the program. Until then the others must not take it for empty.
+    has_read: &'a Cell<bool>,
 }
 
 fn variables(epoch: i64, leader: &Node) -> Variables {
@@ -205,6 +213,10 @@ impl Supervisor<'_> {
             guard: None,
         };
         let (mut was_interrupted, mut interrupted) = (false, std::pin::pin!(interrupted));
+        let read_in = self.facts().epoch.max(1);
+        if !self.has_read.get() {
+            tokio::select! { _ = self.client.report_reading(0, UNREAD) => {} () = &mut interrupted => return }
+        }
         let printed = hook
             .read(self.launcher, async {
                 (_, was_interrupted) = (interrupted.as_mut().await, true)
@@ -222,7 +234,8 @@ impl Supervisor<'_> {
                     printable(&printed)
                 )
             })?;
-            self.client.report_progress(number).await.map_err(|error| error.to_string())?;
+            self.client.report_reading(number, read_in).await.map_err(|error| error.to_string())?;
+            self.has_read.set(true);
             Ok::<_, String>(number)
         };
         let reading = tokio::select! { reading = report => reading, () = interrupted => return };

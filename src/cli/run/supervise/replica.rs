@@ -1,6 +1,6 @@
 //! One life of the program, and all that its supervisor may have to wait for.
 
-use std::{ffi::OsString, io, time::Duration};
+use std::{cell::Cell, ffi::OsString, io, time::Duration};
 
 use tokio::sync::watch;
 use tokio_stream::StreamExt;
@@ -51,6 +51,7 @@ impl Facts {
 pub(super) struct Replica {
     keeper: Kept,
     stop_signal: Number,
+    was_stopped: Cell<bool>,
     facts: watch::Sender<Facts>,
 }
 
@@ -58,7 +59,12 @@ impl Replica {
     pub fn start(launcher: &Launcher, command: &[OsString]) -> io::Result<Self> {
         let keeper = launcher.spawn(command, |_| {})?;
         keeper.order(Order::Start(launcher.plain_start(Deadline::never(), LEFTOVERS)));
-        Ok(Self { keeper, stop_signal: launcher.stop_signal, facts: watch::Sender::default() })
+        Ok(Self {
+            keeper,
+            stop_signal: launcher.stop_signal,
+            was_stopped: Cell::new(false),
+            facts: watch::Sender::default(),
+        })
     }
 
     pub fn facts(&self) -> Facts {
@@ -82,8 +88,8 @@ impl Replica {
                 report = self.keeper.report() => report,
                 Ok(Received { signal, from_terminal }) = runner.next_signal() => {
                     match runner.is_ending(signal) {
-                        true => self.learn(|facts| facts.is_leaving = true),
-                        false => self.keeper.order(Order::Signal { signal, whole_group: from_terminal, ending: false }),
+                        true if !self.was_stopped.get() => self.learn(|facts| facts.is_leaving = true),
+                        _ => self.keeper.order(Order::Signal { signal, whole_group: from_terminal, ending: false }),
                     }
                     continue;
                 }
@@ -148,8 +154,9 @@ impl Replica {
         self.until(|facts| facts.is_gone).await;
     }
 
-    /// Asks the program to end.
+    /// Asks the program to end, in its own time: it may be saving its data. Further signals go to it.
     pub fn stop(&self) {
+        self.was_stopped.set(!self.facts().has_ended);
         self.keeper.order(Order::Signal {
             signal: self.stop_signal,
             whole_group: false,

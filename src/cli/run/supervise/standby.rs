@@ -7,15 +7,14 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Backoff, Facts, Failure, READING, Supervisor, variables};
+use super::{ASK_AGAIN, Backoff, Facts, Failure, READING, Supervisor, variables};
 use crate::{
     client::{Campaign, Guard},
     proto::Node,
 };
 
-/// How soon a failed reading is tried again, and the leader's progress is asked for again.
+/// How soon a failed reading is tried again.
 const REREAD: Duration = Duration::from_millis(200);
-const ASK_AGAIN: Duration = Duration::from_millis(20);
 
 /// What is left to do about one leadership of another node.
 struct Following {
@@ -91,17 +90,12 @@ impl Supervisor<'_> {
         is_outdated: impl Fn(&Facts) -> bool,
     ) {
         let (epoch, name) = (following.epoch, &leader.name);
-        // A winner that is behind hands over within this, and must not be copied meanwhile.
-        let is_settled =
-            following.since.elapsed() > self.hooks.settle + self.hooks.progress_timeout * 4;
-        let may_follow = self.hooks.progress.is_none()
-            || is_settled
-            || tokio::select! {
-                is_behind = self.is_behind(leader) => is_behind,
-                () = self.replica.until(&is_outdated) => false,
-            };
-        if !may_follow {
-            following.due = Some(Instant::now() + ASK_AGAIN);
+        let wait = tokio::select! {
+            wait = self.wait_before_following(leader, following) => wait,
+            () = self.replica.until(&is_outdated) => return,
+        };
+        if let Some(wait) = wait {
+            following.due = Some(Instant::now() + wait);
             return;
         }
         let interrupted = self.replica.until(&is_outdated);
@@ -126,12 +120,39 @@ impl Supervisor<'_> {
         };
     }
 
-    /// Whether this replica is known to have nothing that the leader lacks.
-    async fn is_behind(&self, leader: &Node) -> bool {
-        let Some(own) = self.progress else { return false };
-        let members = self.client.members().await.unwrap_or_default();
+    /// Following may discard what only this replica has. Gives when to ask again, unless it may now.
+    async fn wait_before_following(
+        &self,
+        leader: &Node,
+        following: &Following,
+    ) -> Option<Duration> {
+        self.hooks.progress.as_ref()?;
+        let Ok(members) = self.client.members().await else { return Some(REREAD) };
         let listed =
             members.iter().find(|one| one.node.as_ref().is_some_and(|node| node.id == leader.id));
-        own <= listed.map_or(0, |leader| leader.zxid)
+        let (own, theirs) = (self.progress, listed.map(|leader| leader.zxid));
+        if own.is_some_and(|own| own <= theirs.unwrap_or(0)) {
+            return None;
+        }
+        // A winner that is behind hands over within this.
+        if following.since.elapsed() < self.hooks.settle + self.hooks.progress_timeout * 2 {
+            return Some(ASK_AGAIN * 2);
+        }
+        if theirs != Some(0) {
+            tracing::warn!(
+                own,
+                leader = theirs,
+                "following a leader that may lack some of this replica's data"
+            );
+            return None;
+        }
+        if let (Some(own), Some(me)) = (own, self.facts().me) {
+            tracing::warn!(
+                own,
+                "the leader is empty, and this replica is not: asking it to hand over"
+            );
+            self.client.reelect(Some(&me.id.to_string()), Some(following.epoch)).await.ok();
+        }
+        Some(READING)
     }
 }

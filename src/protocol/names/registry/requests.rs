@@ -147,6 +147,7 @@ impl Registry {
                 precedence: Precedence::Usual,
                 epoch: 0,
                 zxid: 0,
+                read_in: 0,
                 since: 0,
                 obstacle: Some(Obstacle::NoCampaign),
             };
