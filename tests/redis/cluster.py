@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 PATIENCE = 90
+# A voter grants no more than its own, so every node needs it.
+LEASE = "--lease=8s"
 PASSWORD = "a test's password"
 ENVIRONMENT = {
     name: value for name, value in os.environ.items() if not name.startswith(("ELECTD_", "REDIS"))
@@ -141,7 +143,7 @@ class Node:
         command = [cluster.electd, "supervise", f"--voters=1=127.0.0.1:{self.voter.port}"]
         command += ["--ensemble=infra", "--election=redis", f"--name={self.name}"]
         command += [f"--address=127.0.0.1:{self.replication.port}", f"--grpc={self.endpoint}"]
-        command += ["--lease=6s", "--settle=2s", "--progress-timeout=6s"]
+        command += [LEASE, "--settle=8s", "--progress-timeout=6s"]
         command += ["--hook-timeout=60s", "--drain-timeout=60s"]
         for hook in "promote", "demote", "follow", "progress":
             command += [f"--{hook}", f'"$HOOK" {hook}']
@@ -221,7 +223,7 @@ class Cluster:
         """Gives the primary, then the replica that has waited longest, then the other."""
         self.settings = {name.replace("_", "-"): value for name, value in settings.items()}
         self.voter_port = free_port()
-        voter = [self.electd, "serve", f"--voters=1=127.0.0.1:{self.voter_port}", "--id=1"]
+        voter = [self.electd, "serve", f"--voters=1=127.0.0.1:{self.voter_port}", "--id=1", LEASE]
         self.spawn("voter", [*voter, "--election=infra", "--grpc=127.0.0.1:0", "--http=off"])
         self.nodes = [Node(self, number) for number in (1, 2, 3)]
         first, *others = self.nodes

@@ -34,7 +34,7 @@ class Writer:
         numbers = count()
         while not self._stopped.wait(0.05):
             with suppress(OSError, Refused), Connection(node.port) as connection:
-                while not self._stopped.wait(0.005):
+                while not self._stopped.wait(0.01):
                     self._write(node, connection, next(numbers))
 
     def _write(self, node, connection, number):
