@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         generator.clone().compile_fds(protox::compile(["peer.proto"], ["proto"])?)?;
 
         // `/state` and `--json` show these with the API's field names.
-        for message in ["Node", "Vote", "State", "Member", "Leadership", "Change"] {
+        for message in ["Node", "Vote", "State", "Member", "Leadership", "Change", "VoterChange"] {
             generator = generator.message_attribute(message, "#[derive(serde::Serialize)]");
         }
         let role = r#"#[serde(serialize_with = "super::json::role")]"#;

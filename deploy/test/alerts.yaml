@@ -52,3 +52,16 @@ tests:
           - {labels: '{alertname="ElectdFlapping", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdNoSpareVoter", electd_election="bad"}', value: 1}
           - {labels: '{alertname="ElectdCertificateExpiring", electd_election="bad"}', value: 1}
+  - name: a change of voters that is stuck
+    interval: 1m
+    input_series:
+      - series: electd_voter_change_pending{namespace="n", electd_election="e", pod="a"}
+        values: 1x40
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ElectdVoterChangeStuck}
+      - eval_time: 35m
+        alertname: ElectdVoterChangeStuck
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: n, electd_election: e}
+            exp_annotations:
+              summary: The voters have been between two lists for 30 minutes. `electd status` says what they wait for.

@@ -210,7 +210,7 @@ def change_voters(space, layout):
     values.update(voters=5, replicas=3 if guests else 5)
     install(space, **values)
     newest = "web-electd-witness-4" if guests else "web-electd-4"
-    await_log(space, newest, "the voter list cannot change while nodes run", "electd")
+    await_log(space, newest, "put the old one in previous_voters", "electd")
     # Longer than any node holds back its readiness without a refusal.
     give_up = time.monotonic() + 40
     while time.monotonic() < give_up:

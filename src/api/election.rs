@@ -328,6 +328,6 @@ impl ElectionService for Service {
         request: Request<ListMembersRequest>,
     ) -> Reply<ListMembersResponse> {
         let name = self.resolve(&request, &request.get_ref().election)?;
-        Ok(self.members.answer(&name, &self.node.members(&name).await?))
+        Ok(self.members.answer(&name, &self.node.members(&name).await?, self.node.roster().change))
     }
 }

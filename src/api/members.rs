@@ -11,7 +11,10 @@ use prost::Message;
 use tonic::body::Body;
 
 use super::messages;
-use crate::{proto::ListMembersResponse, protocol::Member};
+use crate::{
+    proto::ListMembersResponse,
+    protocol::{Member, VoterChange},
+};
 
 /// A message with gRPC's prefix.
 #[derive(Clone, Debug)]
@@ -25,20 +28,25 @@ impl Members {
         &self,
         election: &str,
         members: &Arc<[Member]>,
+        change: Option<VoterChange>,
     ) -> tonic::Response<ListMembersResponse> {
         let mut last = self.0.lock().expect("nothing panics under this lock");
         let roster = Arc::downgrade(members);
         last.take_if(|(of, _)| !of.ptr_eq(&roster));
-        let (_, encoded) = last.get_or_insert_with(|| (roster, encode(election, members)));
+        let (_, encoded) = last.get_or_insert_with(|| (roster, encode(election, members, change)));
         let mut response = tonic::Response::new(ListMembersResponse::default());
         response.extensions_mut().insert(encoded.clone());
         response
     }
 }
 
-fn encode(election: &str, members: &[Member]) -> Encoded {
+fn encode(election: &str, members: &[Member], change: Option<VoterChange>) -> Encoded {
     let members = members.iter().map(messages::member).collect();
-    let message = ListMembersResponse { members, election: election.to_owned() };
+    let message = ListMembersResponse {
+        members,
+        election: election.to_owned(),
+        voter_change: change.map(messages::voter_change),
+    };
     let mut bytes = vec![0];
     bytes.put_u32(message.encoded_len() as u32);
     message.encode(&mut bytes).expect("a Vec grows");

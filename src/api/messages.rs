@@ -5,7 +5,9 @@ use std::time::{Duration, SystemTime};
 use crate::{
     node::Page,
     proto::{self, Role},
-    protocol::{Candidacy, Config, Epoch, Member, Profile, ServerState, Turnover, View},
+    protocol::{
+        Candidacy, Config, Epoch, Member, Profile, ServerState, Turnover, View, VoterChange,
+    },
 };
 
 fn node(profile: &Profile) -> proto::Node {
@@ -91,5 +93,14 @@ pub fn elections(page: Page) -> proto::WatchElectionsResponse {
         reset: page.reset,
         leaderships: leaderships.collect(),
         complete: page.is_complete,
+    }
+}
+
+pub fn voter_change(change: VoterChange) -> proto::VoterChange {
+    proto::VoterChange {
+        voters: change.voters.ids().to_vec(),
+        previous_voters: change.previous.ids().to_vec(),
+        stage: change.stage.word().to_owned(),
+        waiting_for: change.awaited,
     }
 }

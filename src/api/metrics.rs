@@ -20,7 +20,12 @@ use tonic::codegen::BoxFuture;
 use tower::{Layer, Service};
 
 use super::access::METHODS;
-use crate::{clock, node::Handle, protocol::Time, tls::Tls};
+use crate::{
+    clock,
+    node::Handle,
+    protocol::{Stage, Time},
+    tls::Tls,
+};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -86,14 +91,21 @@ impl Metrics {
             ("is_leader", "Whether this node holds the lease", i64::from(state.is_leader())),
             ("has_leader", "Whether this node knows a leader", i64::from(state.leader.is_some())),
             ("epoch", "The leader's epoch, or 0", state.epoch().unwrap_or(0)),
-            ("voters", "Configured voters", config.voters.ids().len() as i64),
-            ("majority", "Voters needed to lead", config.voters.majority() as i64),
+            ("voters", "Voters in the list", roster.list.ids().len() as i64),
+            ("majority", "Voters needed to lead", roster.list.majority() as i64),
             (
                 "linked_voters",
                 "Voters with a live link, this node included",
                 roster.linked_voters as i64,
             ),
             ("linked_guests", "Guests with a live link, this node included", guests as i64),
+            (
+                "voter_change_pending",
+                "Whether this voter or a linked one is between two lists",
+                i64::from(
+                    roster.change.as_ref().is_some_and(|change| change.stage != Stage::InForce),
+                ),
+            ),
             ("cordoned", "Whether this node is cordoned", i64::from(census.is_cordoned)),
             ("names_held", "Named elections that this node leads", census.held as i64),
             ("names_voted_on", "Named elections that this voter votes in", census.voted_on as i64),

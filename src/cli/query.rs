@@ -16,7 +16,7 @@ use super::{Failure, NO_LEADER, Target, list};
 use crate::{
     client::{self, Listing, Update},
     daemon::termination,
-    proto::{Change, Leadership, Member, Node, State, duration},
+    proto::{Change, Leadership, Member, Node, State, VoterChange, duration},
     text::{is_unprintable, printable},
 };
 
@@ -80,9 +80,15 @@ impl Query {
         match self {
             Self::Status(target) => {
                 let client = target.client()?;
-                let (state, members) = tokio::try_join!(client.state(), client.members())?;
-                let text = format!("{}\n\n{}", headline(&state), table(&state, &members));
-                print(&target, json!({ "state": state, "members": members }), text)?;
+                let (state, roster) = tokio::try_join!(client.state(), client.roster())?;
+                let (members, change) = (roster.members, roster.voter_change);
+                let changing = change.as_ref().map(voter_change).unwrap_or_default();
+                let text = format!("{}\n{changing}\n{}", headline(&state), table(&state, &members));
+                print(
+                    &target,
+                    json!({ "state": state, "members": members, "voter_change": change }),
+                    text,
+                )?;
                 return Ok(if state.leader.is_some() { 0 } else { NO_LEADER }.into());
             }
             Self::Watch(target) => {
@@ -181,6 +187,18 @@ fn headline(state: &State) -> String {
         Some(leader) => format!("{} (id {}) leads epoch {}", leader.name, leader.id, state.epoch),
         None => format!("no leader: {}", state.reason),
     })
+}
+
+fn voter_change(
+    VoterChange { voters, previous_voters, stage, waiting_for }: &VoterChange,
+) -> String {
+    let next = match &**waiting_for {
+        "" => "previous_voters can be removed once every voter says so".to_owned(),
+        awaited => format!("waiting for {awaited}"),
+    };
+    printable(&format!(
+        "changing the voters from {previous_voters:?} to {voters:?}: {stage}; {next}"
+    )) + "\n"
 }
 
 fn history(changes: &[Change]) -> String {

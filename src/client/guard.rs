@@ -127,6 +127,11 @@ pub struct Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
+        let (term, now) = self.terms.now();
+        if term.stop != Some(StopCause::Handover) && now >= term.warning() {
+            // Its heartbeats were late, unless the node knows better.
+            self.blame_work(true);
+        }
         if let Some(orders) = &self.orders {
             orders.send(Order::Stopped(self.election.clone(), self.epoch)).ok();
         }

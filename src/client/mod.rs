@@ -39,7 +39,7 @@ pub use watch::{Listing, Update};
 use crate::{
     proto::{
         Change, CordonRequest, CurrentVoteRequest, ForceReelectionRequest, ListChangesRequest,
-        ListMembersRequest, Member, ReportProgressRequest, State,
+        ListMembersRequest, ListMembersResponse, Member, ReportProgressRequest, State,
         election_service_client::ElectionServiceClient,
     },
     text, tls,
@@ -313,9 +313,14 @@ impl Client {
 
     /// Every voter and guest that the node knows; for a named election, the voters and its bidders.
     pub async fn members(&self) -> Result<Vec<Member>, Error> {
+        Ok(self.roster().await?.members)
+    }
+
+    /// The same, with any change of voters.
+    pub async fn roster(&self) -> Result<ListMembersResponse, Error> {
         let request = ListMembersRequest { election: self.election.to_string() };
         let answer = self.within(PATIENCE, self.raw().list_members(request)).await?.into_inner();
-        self.check_repeated(&answer.election).map(|()| answer.members)
+        self.check_repeated(&answer.election).map(|()| answer)
     }
 
     /// Tells how up to date the application is. The next election prefers the furthest.

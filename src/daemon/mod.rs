@@ -26,9 +26,9 @@ use crate::{
     listener::{Address, Bound, Listener},
     node::{Actor, Handle},
     os, peer,
-    protocol::{self, Stored},
-    settings::{Invalid, Mistakes, Settings},
-    store::{Store, format::Owner},
+    protocol::{self, ANY_VOTER, Declared, Stored, Voters},
+    settings::{self, Invalid, Mistakes, Settings},
+    store::{self, Opener, Store},
     tls::Tls,
 };
 
@@ -88,13 +88,23 @@ pub fn all_mistakes(Invalid { mut mistakes, listeners }: Invalid) -> Mistakes {
 /// Whether a certificate that is limited to `service` fits the settings.
 fn check_guest(settings: &Settings, service: &str) -> Result<(), String> {
     let Settings { election, ensemble, .. } = settings;
-    if settings.data_dir.is_some() {
+    if settings.peer_listen.is_some() {
         Err(format!("is a guest's of {service}, and a voter's must carry {ensemble}"))
     } else if election == ensemble || !protocol::covers(service, election) {
         Err(format!("covers only the elections {service} and {service}/..., not {election}"))
     } else {
         Ok(())
     }
+}
+
+fn declared(settings: &Settings) -> Arc<Declared> {
+    let entry = |voter: &settings::Voter| protocol::Voter {
+        profile: Arc::new(voter.profile.clone()),
+        endpoint: voter.endpoints[0].to_string().into(),
+    };
+    let [voters, previous] =
+        [&settings.voters, &settings.previous_voters].map(|list| list.iter().map(entry).collect());
+    Arc::new(Declared { voters, previous })
 }
 
 impl Daemon {
@@ -109,7 +119,7 @@ impl Daemon {
 
         let budget = Budget::share(
             os::allow_many_files(),
-            settings.voters.len(),
+            (settings.voters.len() + settings.previous_voters.len()).max(3),
             settings.grpc_public.is_some(),
         );
         let budget = mistakes.check("open files", budget);
@@ -126,11 +136,16 @@ impl Daemon {
         let labeller = (settings.leader_label.clone()).and_then(|label| {
             mistakes.check("leader_label", Labeller::in_cluster(label, &settings.me.name))
         });
-        let store = settings.data_dir.as_ref().and_then(|directory| {
-            let voters = settings.voters.iter().map(|voter| voter.profile.id).collect();
-            let owner = Owner { ensemble: settings.ensemble.clone(), voters, id: settings.me.id };
-            mistakes.check("data_dir", Store::open(directory, owner))
-        });
+        let opener = Opener {
+            ensemble: settings.ensemble.clone(),
+            declared: declared(&settings),
+            id: settings.me.id,
+        };
+        let store = match opener.declared.names(opener.id) {
+            true => Store::open(&settings.data_dir, opener).map(Some),
+            false => store::check_guest(&settings.data_dir, &opener).map(|()| None),
+        };
+        let store = mistakes.check("data_dir", store).flatten();
         match (grpc, budget) {
             (Some(grpc), Some(budget)) if mistakes.is_empty() => {
                 Ok(Self { settings, budget, tls, labeller, store, peer, grpc, grpc_public, http })
@@ -147,7 +162,7 @@ impl Daemon {
             service: self.tls.as_ref().and_then(Tls::service),
             me: Arc::new(settings.me.clone()),
             incarnation: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
-            voters: settings.voters.iter().map(|voter| Arc::new(voter.profile.clone())).collect(),
+            voters: Voters::new(settings.me.id, declared(settings)),
             lease: settings.lease,
             drain_timeout: settings.drain_timeout,
             epoch_floor: settings.epoch_floor,
@@ -155,7 +170,12 @@ impl Daemon {
             zxid: settings.zxid,
             well: settings.app_health_url.is_none(),
             zookeeper: settings.zookeeper,
-            by_name: settings.voters.iter().any(|voter| voter.endpoints[0].label().is_some()),
+            by_name: settings
+                .voters
+                .iter()
+                .map(|voter| &voter.endpoints[0])
+                .chain(&settings.entrance)
+                .any(|endpoint| endpoint.label().is_some()),
             max_guests: self.budget.guests,
         })
     }
@@ -164,10 +184,10 @@ impl Daemon {
         let settings = &self.settings;
         peer::Config {
             id: settings.me.id,
-            voters: settings
-                .voters
-                .iter()
+            may_leave_machine: settings.may_leave_machine,
+            voters: (settings.previous_voters.iter().chain(&settings.voters))
                 .map(|voter| (voter.profile.id, voter.endpoints.clone()))
+                .chain(settings.entrance.clone().map(|entrance| (ANY_VOTER, vec![entrance])))
                 .collect(),
             remembered: self
                 .store

@@ -9,7 +9,7 @@ use std::{
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
 
 use super::Counters;
-use crate::protocol::{Connection, Failure, Message, Name, NodeId, SendQueue, Stored};
+use crate::protocol::{Connection, Failure, Message, Name, NodeId, SendQueue, Stored, Voter};
 
 #[derive(Debug)]
 pub enum PeerEvent {
@@ -24,9 +24,9 @@ pub enum PeerEvent {
     DialFailed(NodeId, Failure),
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct DialRequest {
-    pub voter: NodeId,
+    pub voter: Voter,
     /// Where another voter reaches it.
     pub hint: Option<IpAddr>,
 }

@@ -96,6 +96,10 @@ impl Reporter {
                 ahead_seconds = ahead / 1000,
                 "this node's wall clock disagrees with the other voters', so epochs follow theirs"
             ),
+            Event::Reached(stage) => tracing::info!(stage = stage.word(), "changing the voters"),
+            Event::Retired => {
+                tracing::info!("no longer a voter: this node is a guest now, and may be stopped")
+            }
             Event::Rare(rare) => tracing::debug!("{}", rare.words()),
             Event::SlowDisk => tracing::warn!(
                 "the disk takes over half a lease to flush the state file, which holds up elections; \

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
-use crate::protocol::{Member, Node, Standing, Time};
+use crate::protocol::{List, Member, Node, Standing, Time, VoterChange};
 
 /// How stale a published round trip may be.
 const AGE: Duration = Duration::from_secs(1);
@@ -14,7 +14,10 @@ const REST: Duration = Duration::from_micros(20);
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
     pub members: Arc<[Member]>,
+    /// The list that this node is under or changing to, and how many of those are linked.
+    pub list: List,
     pub linked_voters: usize,
+    pub change: Option<VoterChange>,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +38,8 @@ impl RosterPublisher {
             (self.version, self.built, self.due) = (version, now, now + AGE);
             self.current.send_replace(Roster {
                 members: node.members().into(),
+                list: node.config().voters.own_label().list.clone(),
+                change: node.voter_change(),
                 linked_voters: node.linked_voters(),
             });
         }

@@ -53,12 +53,23 @@ impl Target {
         }
     }
 
-    pub fn dial(&mut self, hint: Option<IpAddr>) {
+    /// Tries the address in the settings, and also the one that the voters have `learned` it by.
+    pub fn dial(&mut self, learned: &str, hint: Option<IpAddr>) {
         let Ok(permit) = self.connecting.clone().try_acquire_owned() else { return };
         let config = &self.shared.config;
-        let endpoints = config.voters[&self.id].clone();
+        let mut endpoints = config.voters.get(&self.id).cloned().unwrap_or_default();
+        let is_allowed = |learned: &Endpoint| config.may_leave_machine || learned.is_this_machine();
+        let learned = learned.parse().ok().filter(|learned| !endpoints.contains(learned));
+        endpoints.extend(learned.filter(is_allowed));
+        if endpoints.is_empty() {
+            let failure = Failure::lost(
+                "no address of it is known, or only one beyond loopback, which needs TLS or allow_plaintext",
+            );
+            return drop(self.shared.events.try_send(PeerEvent::DialFailed(self.id, failure)));
+        }
         let mut addresses = self.resolved.borrow().addresses.clone();
-        if let [endpoint] = &endpoints[..]
+        if let Some(endpoint) =
+            endpoints.last().filter(|_| !config.one_connection_per_dial || endpoints.len() == 1)
             && endpoint.label().is_some()
         {
             let remembered =

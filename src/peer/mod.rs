@@ -21,7 +21,7 @@ pub use endpoint::Endpoint;
 
 use crate::{
     listener::Listener,
-    node::{PeerEvent, PeerPort},
+    node::{DialRequest, PeerEvent, PeerPort},
     protocol::{Name, NodeId},
     tls::Tls,
     wire::Handshake,
@@ -30,7 +30,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Config {
     pub id: NodeId,
-    /// Every voter's addresses, this node's included. Only ZooKeeper servers have several.
+    /// The addresses in the settings, this node's included. Only ZooKeeper servers have several.
     pub voters: BTreeMap<NodeId, Vec<Endpoint>>,
     /// Where voters were last reached, before this process started.
     pub remembered: BTreeMap<NodeId, IpAddr>,
@@ -39,6 +39,8 @@ pub struct Config {
     /// A ZooKeeper server drops a connection when a second arrives, so one dial must make only one.
     pub one_connection_per_dial: bool,
     pub tls: Option<Tls>,
+    /// Whether it may dial an address beyond loopback that a voter has named.
+    pub may_leave_machine: bool,
 }
 
 /// What the manager's tasks share.
@@ -75,13 +77,13 @@ pub async fn serve(config: Config, listener: Option<Listener>, mut port: PeerPor
         shares: Mutex::default(),
     });
     let accepting = listener.map(|listener| tokio::spawn(accept(listener, shared.clone())));
-    let voters = shared.config.voters.keys();
-    let mut targets: BTreeMap<_, _> =
-        voters.map(|id| (*id, dial::Target::new(*id, &shared))).collect();
-    while let Some(request) = port.dials.recv().await {
-        if let Some(target) = targets.get_mut(&request.voter) {
-            target.dial(request.hint);
-        }
+    let mut targets = BTreeMap::new();
+    while let Some(DialRequest { voter, hint }) = port.dials.recv().await {
+        let id = voter.profile.id;
+        targets
+            .entry(id)
+            .or_insert_with(|| dial::Target::new(id, &shared))
+            .dial(&voter.endpoint, hint);
     }
     if let Some(accepting) = accepting {
         accepting.abort();

@@ -34,7 +34,7 @@ pub enum Candidacy {
     Never,
 }
 
-/// The fixed facts of one node's process.
+/// The facts of one node's process.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The name of the voters and their guests, and of the election among them all.
@@ -47,7 +47,7 @@ pub struct Config {
     pub me: Arc<Profile>,
     /// Drawn at random for each process.
     pub incarnation: u64,
-    /// Who votes.
+    /// Who votes. This alone changes: a node replaces its `Config` when it learns more.
     pub voters: Voters,
     /// Within [`LEASE_RANGE`].
     pub lease: Duration,
@@ -72,7 +72,7 @@ pub struct Config {
 impl Config {
     /// Whether this node is a voter.
     pub fn votes(&self) -> bool {
-        self.voters.contains(self.me.id)
+        self.voters.own().votes
     }
 
     /// Whether this node's own election is a named one.

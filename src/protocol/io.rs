@@ -5,8 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 
 use super::{
     Abilities, Answer, CampaignError, Change, Declined, Heartbeat, Leader, Member, Message, Name,
-    NodeId, Note, Notification, Profile, Progress, Status, StepDown, Stored, StreamId, Time, Topic,
-    config::LEASE_RANGE,
+    NodeId, Note, Notification, Profile, Progress, Stage, Status, StepDown, Stored, StreamId, Time,
+    Topic, Voter, config::LEASE_RANGE,
 };
 
 /// One TCP connection whose handshake is done.
@@ -140,7 +140,7 @@ pub enum Input {
 #[derive(Clone, Debug)]
 pub enum Output {
     /// Look this voter up and connect to it. If it is configured by name, try the address too.
-    Dial(NodeId, Option<IpAddr>),
+    Dial(Voter, Option<IpAddr>),
     /// Send a message. It is lost only if the connection ends.
     Send(Connection, Message),
     /// Close a connection, after what was sent on it.
@@ -186,6 +186,10 @@ pub enum Event {
     ClockOutvoted(i64),
     /// Writes of the state file have come to take over half a lease.
     SlowDisk,
+    /// This voter's state file has reached that stage of a change of voters.
+    Reached(Stage),
+    /// The change is over, and has made this voter a guest.
+    Retired,
     /// For the `debug` log.
     Rare(Rare),
 }
@@ -262,6 +266,7 @@ pub(super) struct Contact {
     /// The smaller of the two nodes' settings.
     pub lease: Duration,
     pub understands: Abilities,
+    pub is_voter: bool,
     /// Set if its certificate covers only this service's names. It is then not trusted.
     pub service: Option<Name>,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     Batch, Claim, Disk, Ending, Epoch, Grant, NodeId, Notice, Now, Profile, Refusal, Release,
-    Request, Tenure, Time, named_message::Item,
+    Request, Stage, Stance, Tenure, Time, named_message::Item,
 };
 
 /// A candidate's place in the vote order: the fields compare in turn, and the greater wins.
@@ -94,6 +94,8 @@ pub struct Hello {
     pub wall: Option<i64>,
     /// What the sender understands.
     pub understands: Abilities,
+    /// `None` from a release that knows only one list.
+    pub stance: Option<Stance>,
 }
 
 /// What a release understands besides the ensemble's election. An older one understands none of it,
@@ -190,6 +192,10 @@ pub struct Status {
     pub allowance: Epoch,
     /// On a voter whose state file has a shorter lease than its setting: that lease (rule N1).
     pub stored_lease: Option<Duration>,
+    /// On a voter: which lists its grants name.
+    pub stage: Stage,
+    /// On a voter that is past its start-up wait and knows it: the highest named epoch that it may have granted.
+    pub named_epoch: Option<Epoch>,
     /// Why the last leadership ended, for a while after it has. It goes ahead of the release.
     pub ended: Option<Ending>,
 }
@@ -284,7 +290,7 @@ impl Message {
     /// Whether every number that the receiver might adopt leaves room to count up from it.
     pub(super) fn is_believable(&self, now: Now) -> bool {
         let named = match self {
-            Self::Ping(ping) => Some(ping.status.allowance),
+            Self::Ping(ping) => Some(ping.status.allowance).max(ping.status.named_epoch),
             Self::Requests(batch) => batch.items.iter().map(Item::epoch).max(),
             Self::Notices(batch) => batch.items.iter().map(Item::epoch).max(),
             _ => None,
@@ -324,6 +330,8 @@ impl Status {
             allowance: 0,
             stored_lease: self.stored_lease,
             ended: None,
+            stage: self.stage,
+            named_epoch: None,
         }
     }
 }

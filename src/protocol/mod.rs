@@ -46,8 +46,11 @@ pub use message::{
 pub use name::{Name, Topic, Topics, covers, shard_name, shard_of};
 pub use named_message::{Batch, Bid, Denial, Notice, Owner, Precedence, Request, SessionNumber};
 pub use names::{Plan, plan};
-pub use node::{Census, Node, View};
+pub use node::{Census, Node, View, VoterChange};
 pub use offer::Progress;
 pub use queue::SendQueue;
 pub use time::{Now, Time};
-pub use voters::{MAX_VOTERS, NodeId, Profile, Voters};
+pub use voters::{
+    ANY_VOTER, Declared, Epochs, Filed, Label, List, MAX_VOTERS, NodeId, Profile, Stage, Stance,
+    Unfit, Voter, Voters,
+};

@@ -21,6 +21,7 @@ pub(crate) use crate::protocol::{GROUP_SHARDS, shard_of};
 use crate::{
     kubernetes::Label,
     listener::Address,
+    peer::Endpoint,
     probe::Probe,
     protocol::{Candidacy, Epoch, LEASE_RANGE, Profile},
     text::printable,
@@ -80,11 +81,16 @@ pub struct Settings {
     pub me: Profile,
     /// By ascending id.
     pub voters: Vec<Voter>,
+    /// Empty unless the voters are changing.
+    pub previous_voters: Vec<Voter>,
+    /// Where a guest without `voters` asks for them.
+    pub(crate) entrance: Option<Endpoint>,
+    pub(crate) may_leave_machine: bool,
     pub(crate) zookeeper: bool,
     /// Set on a voter, and only there.
     pub(crate) peer_listen: Option<Address>,
-    /// Set on a voter, and only there.
-    pub(crate) data_dir: Option<PathBuf>,
+    /// A guest only looks whether it has a state file there.
+    pub(crate) data_dir: PathBuf,
     pub(crate) grpc: Address,
     pub(crate) grpc_public: Option<Address>,
     pub(crate) grpc_public_tls: bool,
@@ -120,22 +126,25 @@ impl Settings {
                 "cannot differ from election with zoo_cfg: ZooKeeper's servers have one election",
             );
         }
-        let mut voters = voter_list(values);
-        let me = identity(values, voters.as_deref(), zookeeper, named);
+        let entrance = values.given.get("voters").filter(|_| !zookeeper).and_then(voters::entrance);
+        let mut voters = if entrance.is_some() { Some(Vec::new()) } else { voter_list(values) };
+        let previous_voters = previous_list(values, voters.as_deref());
+        let either = voters.as_ref().map(|voters| voters::either(voters, &previous_voters));
+        let me = identity(values, either.as_deref(), zookeeper, named);
         // The server that this node stands beside is its application.
         for beside in voters.iter_mut().flatten().filter(|voter| voter.is_beside) {
             beside.profile.address = me.as_ref().map(|me| me.address.clone()).unwrap_or_default();
         }
-        let own = voters
+        let own = either
             .iter()
             .flatten()
             .find(|voter| me.as_ref().is_some_and(|me| me.id == voter.profile.id));
         let peer_listen = peer_listen(values, own);
         let data_dir = values.get("data_dir", values::path);
-        let data_dir = own.map(|own| {
-            data_dir.unwrap_or_else(|| format!("electd-{}.data", own.profile.id).into())
-        });
-        let tls = security(values, ensemble.as_deref(), voters.as_deref(), peer_listen.as_ref());
+        let data_dir = data_dir.or(me.as_ref().map(|me| format!("electd-{}.data", me.id).into()));
+        let dialled = either.iter().flatten().flat_map(|voter| &voter.endpoints).chain(&entrance);
+        let (tls, may_leave_machine) =
+            security(values, ensemble.as_deref(), dialled, peer_listen.as_ref());
 
         let grpc = values.get("grpc", |text| match text.parse::<Address>()? {
             address if address.is_local() => Ok(address),
@@ -177,9 +186,12 @@ impl Settings {
                 ensemble: ensemble?,
                 me: me?,
                 voters: voters?,
+                previous_voters,
+                entrance,
+                may_leave_machine,
                 zookeeper,
                 peer_listen,
-                data_dir,
+                data_dir: data_dir?,
                 grpc: grpc?,
                 grpc_public,
                 grpc_public_tls,
@@ -218,6 +230,20 @@ fn voter_list(values: &mut Values) -> Option<Vec<Voter>> {
     };
     values.mistakes.add("voters", problem);
     None
+}
+
+fn previous_list(values: &mut Values, voters: Option<&[Voter]>) -> Vec<Voter> {
+    let Some(given) = values.given.get("previous_voters") else { return Vec::new() };
+    let ids = |voters: &[Voter]| voters.iter().map(|voter| voter.profile.id).collect::<Vec<_>>();
+    let list = voters::parse(given).and_then(|previous| match voters {
+        _ if values.has("zoo_cfg") => Err("cannot be set together with zoo_cfg".to_owned()),
+        Some([]) => Err("needs a `voters` with ids; a guest needs no previous_voters".to_owned()),
+        // Lists are compared by their ids, so a new address is no change.
+        Some(voters) if ids(voters) == ids(&previous) => Ok(Vec::new()),
+        Some(voters) => voters::distinct(&voters::either(voters, &previous)).map(|()| previous),
+        None => Ok(previous),
+    });
+    values.mistakes.check("previous_voters", list).unwrap_or_default()
 }
 
 /// `named` is the node's own election, if that is not the ensemble's.
@@ -262,12 +288,13 @@ fn peer_listen(values: &mut Values, own: Option<&Voter>) -> Option<Address> {
     if values.has("peer_listen") { given } else { Some(derived()) }
 }
 
-fn security(
+/// Also gives whether peers may be beyond loopback.
+fn security<'a>(
     values: &mut Values,
     ensemble: Option<&str>,
-    voters: Option<&[Voter]>,
+    endpoints: impl Iterator<Item = &'a Endpoint>,
     listen: Option<&Address>,
-) -> Option<tls::Files> {
+) -> (Option<tls::Files>, bool) {
     const KEYS: [&str; 3] = ["tls_cert", "tls_key", "tls_ca"];
     let allow_plaintext = values.get("allow_plaintext", values::boolean);
     if KEYS.iter().any(|key| values.has(key)) {
@@ -277,9 +304,8 @@ fn security(
         let key = if values.has("ensemble") { "ensemble" } else { "election" };
         values.mistakes.check(key, ensemble.map(tls::server_name).transpose());
         let [cert, key, ca] = KEYS.map(|key| values.get(key, values::path));
-        return Some(tls::Files { cert: cert?, key: key?, ca: ca? });
+        return ((|| Some(tls::Files { cert: cert?, key: key?, ca: ca? }))(), true);
     }
-    let endpoints = voters.into_iter().flatten().flat_map(|voter| &voter.endpoints);
     let dialled = endpoints.filter(|endpoint| !endpoint.is_this_machine()).map(ToString::to_string);
     let mut exposed =
         dialled.chain(listen.filter(|address| !address.is_local()).map(ToString::to_string));
@@ -290,7 +316,7 @@ fn security(
         );
         values.mistakes.add("allow_plaintext", problem);
     }
-    None
+    (None, allow_plaintext == Some(true))
 }
 
 fn candidacy(values: &mut Values, zookeeper: bool) -> Option<Candidacy> {

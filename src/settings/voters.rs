@@ -28,6 +28,15 @@ impl Voter {
     }
 }
 
+/// One `host:port` without an id, at which a guest asks who the voters are.
+pub(super) fn entrance(value: &Value) -> Option<Endpoint> {
+    let text = match &value.kind {
+        ValueKind::Array(items) if items.len() == 1 => items[0].to_string(),
+        _ => value.to_string(),
+    };
+    text.trim().parse().ok().filter(|endpoint: &Endpoint| !endpoint.is_wildcard())
+}
+
 /// From one text with commas, or a list of texts.
 pub(super) fn parse(value: &Value) -> Result<Vec<Voter>, String> {
     let items = if let ValueKind::Array(items) = &value.kind {
@@ -55,18 +64,26 @@ pub(super) fn parse(value: &Value) -> Result<Vec<Voter>, String> {
     checked(voters)
 }
 
+/// Each voter of two lists once, with its address in the new.
+pub(super) fn either(new: &[Voter], old: &[Voter]) -> Vec<Voter> {
+    let is_gone = |old: &&Voter| new.iter().all(|new| new.profile.id != old.profile.id);
+    new.iter().chain(old.iter().filter(is_gone)).cloned().collect()
+}
+
+pub(super) fn distinct(voters: &[Voter]) -> Result<(), String> {
+    let (mut seen, mut endpoints) =
+        (BTreeSet::new(), voters.iter().flat_map(|voter| &voter.endpoints));
+    let twice = endpoints.find(|endpoint| !seen.insert(endpoint.to_string()));
+    twice.map_or(Ok(()), |endpoint| Err(format!("duplicate address {endpoint}")))
+}
+
 /// Sorts by id, and refuses a list that cannot work.
 pub(super) fn checked(mut voters: Vec<Voter>) -> Result<Vec<Voter>, String> {
     voters.sort_by_key(|voter| voter.profile.id);
     if let Some(pair) = voters.windows(2).find(|pair| pair[0].profile.id == pair[1].profile.id) {
         return Err(format!("duplicate id {}", pair[0].profile.id));
     }
-    let mut seen = BTreeSet::new();
-    for endpoint in voters.iter().flat_map(|voter| &voter.endpoints) {
-        if !seen.insert(endpoint.to_string()) {
-            return Err(format!("duplicate address {endpoint}"));
-        }
-    }
+    distinct(&voters)?;
     match voters.len() {
         0 => Err("names no voter".to_owned()),
         1..=MAX_VOTERS => Ok(voters),

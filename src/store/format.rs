@@ -12,7 +12,7 @@ use std::time::Duration;
 use prost::Message;
 
 use crate::{
-    protocol::{NodeId, Stored},
+    protocol::{Filed, MAX_VOTERS, NodeId, Stage, Stored},
     text::printable,
     wire::generated as peer,
 };
@@ -20,7 +20,7 @@ use crate::{
 /// The file's exact length.
 pub const SIZE: usize = 512;
 const MAGIC: &[u8; 8] = b"electd\r\n";
-/// Version 1 has no ceiling. A release that knows only that must not drop one, so it is not written.
+/// Version 1 has no ceiling and no change of voters. A release that knows only that must not drop those, so it is not written.
 const VERSION: u32 = 2;
 
 /// Whose state a file holds.
@@ -28,8 +28,8 @@ const VERSION: u32 = 2;
 pub struct Owner {
     /// The ensemble's name.
     pub ensemble: String,
-    /// Its voter ids, ascending.
-    pub voters: Vec<NodeId>,
+    /// Its voters.
+    pub voters: Filed,
     /// The voter.
     pub id: NodeId,
 }
@@ -52,6 +52,11 @@ struct Record {
     pending: Option<peer::Tenure>,
     #[prost(int64, tag = "8")]
     ceiling: i64,
+    /// Set while `voters` is not yet in force: a digest of the list that is.
+    #[prost(fixed64, optional, tag = "9")]
+    previous_voters: Option<u64>,
+    #[prost(bool, tag = "10")]
+    committed: bool,
 }
 
 /// Why bytes are not a state file that this release can use.
@@ -67,7 +72,9 @@ pub enum Unreadable {
 pub fn encode(owner: &Owner, stored: &Stored) -> Vec<u8> {
     let record = Record {
         ensemble: owner.ensemble.clone(),
-        voters: owner.voters.clone(),
+        voters: owner.voters.list.ids().to_vec(),
+        previous_voters: owner.voters.change.map(|(digest, _)| digest),
+        committed: owner.voters.change.is_some_and(|(_, is_committed)| is_committed),
         id: owner.id,
         lease_nanoseconds: stored.lease.as_nanos() as u64,
         accepted: stored.accepted,
@@ -83,7 +90,7 @@ pub fn encode(owner: &Owner, stored: &Stored) -> Vec<u8> {
     bytes
 }
 
-/// Reads a whole file.
+/// Reads a whole file. The stage depends on the settings, and is left to [`Filed::stage_under`].
 pub fn decode(bytes: &[u8]) -> Result<(Owner, Stored), Unreadable> {
     let header = bytes.strip_prefix(MAGIC).and_then(<[u8]>::split_first_chunk);
     let (version, body) =
@@ -102,15 +109,18 @@ pub fn decode(bytes: &[u8]) -> Result<(Owner, Stored), Unreadable> {
     }
     let record = Record::decode_length_delimited(body)
         .map_err(|_| Unreadable::Damaged("its record is not valid"))?;
+    if record.voters.len() > MAX_VOTERS {
+        return Err(Unreadable::Damaged("it lists too many voters"));
+    }
+    let change = record.previous_voters.map(|digest| (digest, record.committed));
+    let voters = Filed { list: record.voters.into_iter().collect(), change };
     let stored = Stored {
+        stage: Stage::default(),
         lease: Duration::from_nanos(record.lease_nanoseconds),
         accepted: record.accepted,
         established: record.established,
         pending: record.pending.map(Into::into),
         ceiling: record.ceiling,
     };
-    Ok((
-        Owner { ensemble: printable(&record.ensemble), voters: record.voters, id: record.id },
-        stored,
-    ))
+    Ok((Owner { ensemble: printable(&record.ensemble), voters, id: record.id }, stored))
 }

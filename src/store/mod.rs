@@ -9,6 +9,7 @@ use std::{
     net::IpAddr,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Instant,
 };
 
@@ -17,8 +18,8 @@ use atomic_write_file::AtomicWriteFile;
 use self::format::{Owner, Unreadable};
 use crate::{
     node::{StoreJob, StorePort},
-    protocol::{HINT_LIFE, NodeId, Stored},
-    text::root_cause,
+    protocol::{Declared, Filed, HINT_LIFE, NodeId, Stored},
+    text::{self, root_cause},
 };
 
 const REMOVE: &str = "to start afresh, delete it, keep the lease no shorter than it was, and set \
@@ -32,11 +33,37 @@ pub struct Error {
     problem: String,
 }
 
+/// The voter that opens a data directory.
+#[derive(Clone, Debug)]
+pub struct Opener {
+    /// The ensemble's name.
+    pub ensemble: String,
+    /// Its settings.
+    pub declared: Arc<Declared>,
+    /// Its id.
+    pub id: NodeId,
+}
+
+/// A guest stores nothing, but a state file that makes it a voter binds it all the same (rule V4).
+pub(crate) fn check_guest(directory: &Path, opener: &Opener) -> Result<(), Error> {
+    let path = directory.join("state");
+    let found = text::read_bytes(&path).ok().and_then(|bytes| format::decode(&bytes).ok());
+    let own =
+        found.filter(|(owner, _)| (&owner.ensemble, owner.id) == (&opener.ensemble, opener.id));
+    match own
+        .filter(|(owner, _)| owner.voters.binds(opener.id))
+        .map(|(owner, _)| owner.voters.stage_under(&opener.declared))
+    {
+        Some(Err(unfit)) => Err(Error { path, problem: unfit.to_string() }),
+        _ => Ok(()),
+    }
+}
+
 /// The data directory, locked for as long as this lives.
 #[derive(Debug)]
 pub struct Store {
     directory: PathBuf,
-    owner: Owner,
+    opener: Opener,
     /// Open while the file is known to be whole.
     file: Option<File>,
     addresses: BTreeMap<NodeId, IpAddr>,
@@ -45,7 +72,7 @@ pub struct Store {
 
 impl Store {
     /// Creates or opens `directory`, and reads its state if it has any.
-    pub fn open(directory: &Path, owner: Owner) -> Result<(Self, Option<Stored>), Error> {
+    pub fn open(directory: &Path, opener: Opener) -> Result<(Self, Option<Stored>), Error> {
         let path = directory.join("state");
         let refuse = |problem: String| Error { path: path.clone(), problem };
         let unusable = |error: io::Error| {
@@ -73,7 +100,7 @@ impl Store {
             opened => {
                 let (file, mut bytes) = (opened.map_err(unusable)?, Vec::new());
                 (&file).take(format::SIZE as u64 + 1).read_to_end(&mut bytes).map_err(unusable)?;
-                let stored = check(&bytes, &owner).map_err(refuse)?;
+                let stored = check(&bytes, &opener).map_err(refuse)?;
                 // A process that was killed in mid-write may have left this in memory only.
                 file.sync_all()
                     .and_then(|()| File::open(directory)?.sync_all())
@@ -91,7 +118,7 @@ impl Store {
             fs::read(&hints).ok().filter(|_| age.is_some_and(|age| age < HINT_LIFE * 2));
         let addresses =
             addresses.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
-        Ok((Self { directory: directory.to_owned(), owner, file, addresses, _lock: lock }, stored))
+        Ok((Self { directory: directory.to_owned(), opener, file, addresses, _lock: lock }, stored))
     }
 
     /// Where this voter last reached the others.
@@ -104,7 +131,11 @@ impl Store {
     /// The file is created by a rename, and from then on overwritten in place: a disk writes a
     /// sector whole or not at all, in one flush where a rename needs two, and needs no free space.
     pub fn write(&mut self, stored: &Stored) -> io::Result<()> {
-        let bytes = format::encode(&self.owner, stored);
+        let Opener { ensemble, declared, id } = self.opener.clone();
+        let bytes = format::encode(
+            &Owner { ensemble, voters: Filed::new(&declared, stored.stage), id },
+            stored,
+        );
         // After a failure the kernel may have dropped the page, so the next write starts anew.
         if let Some(file) = self.file.take() {
             file.write_all_at(&bytes, 0)?;
@@ -154,7 +185,7 @@ impl Store {
     }
 }
 
-fn check(bytes: &[u8], owner: &Owner) -> Result<Stored, String> {
+fn check(bytes: &[u8], owner: &Opener) -> Result<Stored, String> {
     let (found, stored) = format::decode(bytes).map_err(|unreadable| match unreadable {
         Unreadable::Damaged(how) => format!("is damaged: {how}; {REMOVE}"),
         Unreadable::Newer(version) => {
@@ -168,20 +199,13 @@ fn check(bytes: &[u8], owner: &Owner) -> Result<Stored, String> {
         Err(format!(
             "belongs to ensemble \"{theirs}\", not \"{ours}\"; correct `ensemble` or `election`, or use another data_dir"
         ))
-    } else if found.voters != owner.voters {
-        let (theirs, ours) = (found.voters, &owner.voters);
-        Err(format!(
-            "was written for the voters {theirs:?}, not {ours:?}; correct `voters`, or, to change the list, \
-             stop every node first, then delete every voter's state file, and set epoch_floor to the \
-             highest epoch in any of them; this one's is {}",
-            stored.accepted.max(stored.established)
-        ))
     } else if found.id != owner.id {
         Err(format!(
             "belongs to voter {}, not {}; correct `id`, or use another data_dir",
             found.id, owner.id
         ))
     } else {
-        Ok(stored)
+        let stage = found.voters.stage_under(&owner.declared).map_err(|unfit| unfit.to_string())?;
+        Ok(Stored { stage, ..stored })
     }
 }

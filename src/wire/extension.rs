@@ -9,7 +9,7 @@ use bytes::{BufMut, BytesMut};
 use super::{
     Error,
     generated::{self as peer, declined, ping, step_down},
-    named, notification,
+    named, notification, stance,
 };
 use crate::{
     limits,
@@ -101,6 +101,7 @@ fn encode_hello(hello: &Hello) -> peer::Hello {
         serial: hello.serial,
         wall: hello.wall,
         understands: Some(peer::Abilities { names: hello.understands.names }),
+        stance: hello.stance.as_ref().map(stance::encode),
     }
 }
 
@@ -122,6 +123,8 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         stored_lease: ping.status.stored_lease.map(nanoseconds),
         ended: ping.status.ended.as_ref().map(encode_ending),
         accepted: ping.status.accepted,
+        stage: stance::encode_stage(ping.status.stage),
+        named_epoch: ping.status.named_epoch,
         leader: ping.status.leader.as_ref().map(|leader| ping::Leader {
             tenure: encode_tenure(leader.tenure),
             name: leader.profile.name.clone(),
@@ -145,7 +148,7 @@ fn open<T: prost::Message + Default>(payload: &[u8]) -> Result<T, Error> {
 }
 
 /// The limit applies after escaping, so that what one node accepts, it can pass on to another.
-fn text(text: &str, limit: usize) -> Result<String, Error> {
+pub(super) fn text(text: &str, limit: usize) -> Result<String, Error> {
     let text = printable(text);
     if text.len() > limit {
         return Err(Error::Extension(format!("a text is longer than {limit} bytes")));
@@ -153,7 +156,7 @@ fn text(text: &str, limit: usize) -> Result<String, Error> {
     Ok(text)
 }
 
-fn few<T>(list: Vec<T>) -> Result<Vec<T>, Error> {
+pub(super) fn few<T>(list: Vec<T>) -> Result<Vec<T>, Error> {
     if list.len() > MAX_VOTERS {
         return Err(Error::Extension(format!("it lists more than {MAX_VOTERS} voters")));
     }
@@ -218,6 +221,7 @@ fn decode_hello(hello: peer::Hello) -> Result<Hello, Error> {
         serial: hello.serial,
         wall: hello.wall,
         understands: Abilities { names: hello.understands.unwrap_or_default().names },
+        stance: hello.stance.map(stance::decode).transpose()?,
     })
 }
 
@@ -253,6 +257,8 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
             },
             ended: ping.ended.map(decode_ending).transpose()?,
             accepted: ping.accepted,
+            stage: stance::decode_stage(ping.stage),
+            named_epoch: ping.named_epoch,
             allowance: ping.allowance,
             stored_lease: ping.stored_lease.map(Duration::from_nanos),
             leader: leader.transpose()?,

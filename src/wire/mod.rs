@@ -5,6 +5,7 @@ pub(crate) mod generated;
 mod handshake;
 mod named;
 mod notification;
+mod stance;
 
 use bytes::{Buf, BufMut, BytesMut};
 use tokio_util::codec::Decoder;

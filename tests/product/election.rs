@@ -240,10 +240,10 @@ async fn voters_link_over_ipv6() {
 async fn another_election_another_list_and_a_second_process_are_refused_with_a_reason() {
     let mut cluster = Cluster::new(3, 3).unnamed();
     cluster[3].set("election", "other");
-    let short = format!("1={},2={}", cluster[1].peer, cluster[2].peer);
+    let other = format!("1={},6={}", cluster[1].peer, cluster[6].peer);
     cluster[4].set("candidate", "never");
     cluster[5].set("id", 4);
-    cluster[6].set("voters", short);
+    cluster[6].set("voters", other);
     [1, 2, 4].into_iter().for_each(|id| cluster[id].start());
     let leader = cluster.agreed_above(0).await;
     for (id, reason) in [
@@ -254,7 +254,7 @@ async fn another_election_another_list_and_a_second_process_are_refused_with_a_r
         cluster[id].start();
         cluster[id].state_where(reason, |state| state.reason.contains(reason)).await;
     }
-    for logged in ["in ensemble \\\"other\\\"", "id 4 is in use", "its voters are [1, 2]"] {
+    for logged in ["in ensemble \\\"other\\\"", "id 4 is in use", "its voters are [1, 6]"] {
         cluster[1].process().logs(logged).await;
     }
     cluster.assert_stays(leader, 7).await;

@@ -26,5 +26,6 @@ mod security;
 mod settings;
 mod state_file;
 mod upgrade;
+mod voters;
 mod wire;
 mod zookeeper;

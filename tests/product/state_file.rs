@@ -1,11 +1,11 @@
 //! A state file that cannot be trusted is refused, with the way out, and left untouched.
 
-use std::{fs, path::Path, time::Duration};
+use std::{fs, path::Path, sync::Arc, time::Duration};
 
 use electd::{
-    protocol::{Stored, Tenure},
+    protocol::{Declared, Filed, Profile, Stage, Stored, Tenure, Voter},
     store::{
-        Store,
+        Opener, Store,
         format::{self, Owner},
     },
 };
@@ -21,14 +21,29 @@ const STORED: Stored = Stored {
     established: 1_800_000_000_001,
     pending: Some(Tenure { id: 3, incarnation: 0xfeed, epoch: 1_800_000_000_002 }),
     ceiling: 0,
+    stage: Stage::InForce,
 };
 
 fn owner() -> Owner {
-    Owner { ensemble: "web".to_owned(), voters: vec![1, 2, 3], id: 2 }
+    let voters = Filed { list: (1..=3).collect(), change: None };
+    Owner { ensemble: "web".to_owned(), voters, id: 2 }
+}
+
+fn opener(
+    voters: impl IntoIterator<Item = i64>,
+    previous: impl IntoIterator<Item = i64>,
+) -> Opener {
+    let voter =
+        |id| Voter { profile: Arc::new(Profile { id, ..Profile::default() }), endpoint: "".into() };
+    let declared = Declared {
+        voters: voters.into_iter().map(voter).collect(),
+        previous: previous.into_iter().map(voter).collect(),
+    };
+    Opener { ensemble: "web".to_owned(), declared: Arc::new(declared), id: 2 }
 }
 
 #[track_caller]
-fn assert_refused(directory: &Path, bytes: &[u8], owner: Owner, parts: &[&str]) {
+fn assert_refused(directory: &Path, bytes: &[u8], owner: Opener, parts: &[&str]) {
     let path = directory.join("state");
     fs::write(&path, bytes).unwrap();
     let message = Store::open(directory, owner).unwrap_err().to_string();
@@ -51,7 +66,11 @@ fn the_ceiling_is_written_under_version_2() {
 #[test]
 fn what_is_written_is_read_back_even_at_the_limits() {
     let directory = tempfile::tempdir().unwrap();
-    let largest = Owner { ensemble: "e".repeat(253), voters: vec![i64::MAX; 15], id: i64::MAX };
+    let largest = Opener {
+        ensemble: "e".repeat(253),
+        id: i64::MAX,
+        ..opener(i64::MAX - 14..=i64::MAX, 1..=15)
+    };
     let pending = Some(Tenure { id: i64::MIN, incarnation: u64::MAX, epoch: i64::MAX });
     let extreme = Stored {
         lease: Duration::from_secs(60),
@@ -59,6 +78,7 @@ fn what_is_written_is_read_back_even_at_the_limits() {
         established: i64::MAX,
         pending,
         ceiling: i64::MAX,
+        stage: Stage::Committed,
     };
     let mut last = None;
     for stored in [STORED, extreme, STORED] {
@@ -80,7 +100,7 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
             assert_refused(
                 tempfile::tempdir().unwrap().path(),
                 bytes,
-                owner(),
+                opener(1..=3, []),
                 &["delete it", "epoch_floor"],
             );
         }
@@ -92,23 +112,50 @@ fn a_file_of_a_newer_release_or_another_owner_is_refused() {
     let mut newer = VERSION_1.to_vec();
     newer[11] = 3;
     for (bytes, owner, parts) in [
-        (&newer[..], owner(), ["format version 3", "newer electd"]),
+        (&newer[..], opener(1..=3, []), ["format version 3", "newer electd"]),
         (
             VERSION_1,
-            Owner { ensemble: "db".to_owned(), ..owner() },
+            Opener { ensemble: "db".to_owned(), ..opener(1..=3, []) },
             ["ensemble \"web\", not \"db\"", "another data_dir"],
         ),
-        (
-            VERSION_1,
-            Owner { voters: vec![1, 2], ..owner() },
-            [
-                "[1, 2, 3], not [1, 2]",
-                "stop every node first, then delete every voter's state file, and set epoch_floor to the highest epoch in any of them; this one's is 1800000000002",
-            ],
-        ),
-        (VERSION_1, Owner { id: 1, ..owner() }, ["voter 2, not 1", "another data_dir"]),
+        (VERSION_1, opener(1..=2, []), ["[1, 2, 3], not [1, 2]", "previous_voters"]),
+        (VERSION_1, Opener { id: 1, ..opener(1..=3, []) }, ["voter 2, not 1", "another data_dir"]),
     ] {
         assert_refused(tempfile::tempdir().unwrap().path(), bytes, owner, &parts);
+    }
+}
+
+#[test]
+fn a_change_of_voters_can_be_given_up_only_before_it_is_committed() {
+    let (back, on, hasty, aside) =
+        (opener(1..=3, []), opener(1..=5, 1..=3), opener(1..=5, []), opener(2..=4, 1..=3));
+    for (stage, expected) in [
+        (
+            Stage::Proposed,
+            ["InForce", "Proposed", "put the old one in `previous_voters`", "Proposed"],
+        ),
+        (Stage::Joining, ["InForce", "Joining", "keep `previous_voters`", "Joining"]),
+        (
+            Stage::Committed,
+            ["finish that change", "Committed", "keep `previous_voters`", "finish that change"],
+        ),
+        (Stage::InForce, ["[1, 2, 3, 4, 5], not [1, 2, 3]", "InForce", "InForce", "not [2, 3, 4]"]),
+    ] {
+        for (settings, expected) in [&back, &on, &hasty, &aside].into_iter().zip(expected) {
+            let directory = tempfile::tempdir().unwrap();
+            Store::open(directory.path(), on.clone())
+                .unwrap()
+                .0
+                .write(&Stored { stage, ..STORED })
+                .unwrap();
+            fs::remove_file(directory.path().join("lock")).unwrap();
+            let opened = Store::open(directory.path(), settings.clone());
+            let outcome = opened.map_or_else(
+                |error| error.to_string(),
+                |(_, stored)| format!("{:?}", stored.unwrap().stage),
+            );
+            assert_contains(&outcome, &[expected]);
+        }
     }
 }
 

@@ -212,6 +212,21 @@ fn message() -> impl Strategy<Value = Message> {
                         serial,
                         wall,
                         understands: Abilities { names: serial % 2 == 0 },
+                        stance: (serial % 3 == 0).then(|| {
+                            let profile = Arc::new(Profile {
+                                id: i64::MAX,
+                                name: "a:1".to_owned(),
+                                address: String::new(),
+                            });
+                            let voter = Voter { profile, endpoint: "a:1".into() };
+                            let declared =
+                                Declared { voters: vec![voter.clone(); 2], previous: vec![voter] };
+                            Stance {
+                                declared: Arc::new(declared),
+                                stage: Stage::Committed,
+                                votes: serial % 5 == 0,
+                            }
+                        }),
                     }))
                 }
             ),
@@ -232,6 +247,9 @@ fn message() -> impl Strategy<Value = Message> {
                         accepted,
                         leader,
                         allowance: accepted / 2,
+                        stage: [Stage::InForce, Stage::Proposed, Stage::Joining, Stage::Committed]
+                            [accepted as usize % 4],
+                        named_epoch: wall,
                         stored_lease: (accepted % 2 == 0).then_some(Duration::from_millis(250)),
                         ended: wall.map(|epoch| Ending {
                             epoch,

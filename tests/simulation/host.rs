@@ -1,9 +1,9 @@
 //! One machine: its settings, clocks, disk and process.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use crate::protocol::{
-    Candidacy, Epoch, History, Input, Name, Node, NodeId, Now, Stored, Time, View,
+    Candidacy, Declared, Epoch, Filed, History, Input, Name, Node, NodeId, Now, Stored, Time, View,
 };
 
 use crate::{LEASE, board::Board, ms, server::Server};
@@ -29,6 +29,7 @@ pub struct Host {
     pub zoo_cfg: bool,
     /// Replaces the world's voter list on this host.
     pub voters: Option<Vec<NodeId>>,
+    pub previous_voters: Vec<NodeId>,
     /// How much faster than true time its monotonic clock runs, in millionths.
     pub drift: u64,
     /// How much NTP speeds up the clock that its applications read, in millionths.
@@ -38,6 +39,10 @@ pub struct Host {
     /// Its wall clock at true time zero, in milliseconds.
     pub wall: i64,
     pub file: Option<Stored>,
+    /// What that says of the lists.
+    pub filed: Option<Filed>,
+    /// The last that it ever wrote, which its operator still knows when the disk is gone.
+    pub pledged: Option<Filed>,
     pub disk_delay: Duration,
     pub disk_fails: bool,
     pub process: Option<Process>,
@@ -52,6 +57,7 @@ pub enum Program {
 pub struct Process {
     pub program: Program,
     pub incarnation: u64,
+    pub declared: Arc<Declared>,
     /// The true time of its next deadline.
     pub wake: Duration,
     /// What has arrived while it is frozen.
@@ -80,12 +86,15 @@ impl Host {
             is_server: false,
             zoo_cfg: false,
             voters: None,
+            previous_voters: Vec::new(),
             drift: 0,
             slew: 0,
             epoch_floor: 0,
             uptime: ms(1_000 + 37 * id as u64),
             wall: 1_800_000_000_000,
             file: None,
+            filed: None,
+            pledged: None,
             disk_delay: Duration::from_micros(300),
             disk_fails: false,
             process: None,

@@ -17,6 +17,7 @@ mod shipped {
 mod application;
 mod board;
 mod campaigns;
+mod changes;
 mod checker;
 mod codec;
 mod extremes;

@@ -120,7 +120,8 @@ impl World {
     }
 
     pub fn connect(&mut self, from: NodeId, to: NodeId) {
-        let listens = self.ids().any(|id| id == to) && self.host(to).process.is_some();
+        let listens = self.ids().any(|id| id == to)
+            && self.host(to).process.as_ref().is_some_and(|process| process.declared.names(to));
         if !listens || !self.connected(from, to) {
             return self.input(from, Input::DialFailed(to, Failure::lost("connection refused")));
         }

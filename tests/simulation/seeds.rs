@@ -12,7 +12,7 @@ use crate::{
 
 const SEEDS: u64 = 3_000;
 
-fn seeds(default: u64) -> std::ops::Range<u64> {
+pub fn seeds(default: u64) -> std::ops::Range<u64> {
     let Ok(range) = std::env::var("SEEDS") else { return 0..default };
     let (first, end) = range.split_once("..").expect("SEEDS is FIRST..END");
     first.parse().unwrap()..end.parse().unwrap()
@@ -104,7 +104,7 @@ fn harmless_faults_never_change_the_epoch() {
 
 /// Also gives how often each fault was inflicted.
 fn story(seed: u64, named: bool) -> (World, Vec<u64>) {
-    let ((mut world, plan), mut inflicted) = (ensemble(seed, named), vec![0; FAULTS.len()]);
+    let ((mut world, plan), mut inflicted) = (ensemble(seed, named, None), vec![0; FAULTS.len()]);
     world.start_all();
     let lease = plan.leases[0];
     if world.random.bool() {
@@ -132,10 +132,11 @@ fn story(seed: u64, named: bool) -> (World, Vec<u64>) {
     (world, inflicted)
 }
 
-fn ensemble(seed: u64, named: bool) -> (World, Plan) {
+pub fn ensemble(seed: u64, named: bool, size: Option<(usize, usize)>) -> (World, Plan) {
     let mut random = fastrand::Rng::with_seed(seed);
     let voters = random.choice([1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]).unwrap();
-    let mut world = World::new(voters, random.choice([0, 0, 1, 2, 3]).unwrap());
+    let (voters, guests) = size.unwrap_or((voters, random.choice([0, 0, 1, 2, 3]).unwrap()));
+    let mut world = World::new(voters, guests);
     if named {
         world = world.named();
     }

@@ -4,13 +4,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::protocol::{
-    Connection, Input, Message, NodeId, Notification, Output, Rank, ServerState, Voters,
+    Connection, Input, List, Message, NodeId, Notification, Output, Rank, ServerState, Voter,
 };
 
 use crate::{
     host::{Host, Program},
     ms,
-    world::World,
+    world::{World, profile},
 };
 
 const FINAL_WAIT: Duration = ms(200);
@@ -20,7 +20,7 @@ const TICK: Duration = ms(50);
 
 pub struct Server {
     own: Rank,
-    voters: Voters,
+    voters: List,
     pub vote: Notification,
     /// Whether a majority follows it, and it has taken up a new epoch.
     pub is_established: bool,
@@ -37,11 +37,11 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(host: &Host, voters: &Voters) -> Self {
+    pub fn new(host: &Host, voters: List) -> Self {
         let own = Rank { epoch: host.epoch_floor, zxid: host.zxid, id: host.id };
         Self {
             own,
-            voters: voters.clone(),
+            voters,
             vote: Notification::new(ServerState::Looking, own, 1),
             is_established: false,
             connections: BTreeMap::new(),
@@ -63,9 +63,9 @@ impl Server {
             Some(connection) => {
                 self.outputs.push(Output::Send(*connection, Message::Vote(self.vote)))
             }
-            None if peer != self.own.id && self.voters.contains(peer) => {
-                self.outputs.push(Output::Dial(peer, None))
-            }
+            None if peer != self.own.id && self.voters.contains(peer) => self
+                .outputs
+                .push(Output::Dial(Voter { profile: profile(peer), endpoint: "".into() }, None)),
             None => {}
         }
     }
@@ -74,7 +74,7 @@ impl Server {
         (self.vote, self.decide_at) =
             (Notification::new(ServerState::Looking, candidate, round), None);
         self.heard.retain(|_, vote| vote.round == round);
-        self.voters.clone().ids().for_each(|voter| self.tell(voter));
+        self.voters.clone().ids().iter().for_each(|voter| self.tell(*voter));
     }
 
     fn settle(&mut self, now: Duration, candidate: Rank, round: i64) {
@@ -143,7 +143,7 @@ impl Server {
             self.settle(now, self.vote.candidate, self.vote.round);
         } else if self.is_looking() && now >= self.resend.0 {
             self.resend = (now + self.resend.1, (self.resend.1 * 2).min(PATIENCE));
-            self.voters.clone().ids().for_each(|voter| self.tell(voter));
+            self.voters.clone().ids().iter().for_each(|voter| self.tell(*voter));
         } else if !self.is_looking() && now >= self.in_touch + PATIENCE {
             (self.is_established, self.resend) = (false, (now + FINAL_WAIT, FINAL_WAIT));
             self.propose(self.own, self.vote.round + 1);

@@ -9,8 +9,8 @@ use std::{
 };
 
 use crate::protocol::{
-    self, Candidacy, Config, Declined, Epoch, Input, Message, Name, Node, NodeId, Output, Profile,
-    Rare, StepDown, Successor, Topic, View,
+    self, Candidacy, Config, Declared, Declined, Epoch, Filed, Input, List, Message, Name, Node,
+    NodeId, Output, Profile, Rare, Stage, StepDown, Stored, Successor, Topic, View, Voter, Voters,
 };
 
 use crate::{
@@ -59,6 +59,8 @@ pub struct World {
     /// Rewrites each message on its way, given its sender.
     pub tamper: Option<Tamper>,
     pub hosts: Vec<Host>,
+    /// The last list that any voter has changed to.
+    pub in_force: List,
     pub applications: Vec<Application>,
     pub paths: [[Path; MAX_ID]; MAX_ID],
     pub pipes: Vec<Pipe>,
@@ -72,6 +74,10 @@ pub struct World {
     starts: u64,
     timeline: Vec<(Duration, String)>,
     trace: bool,
+}
+
+pub fn profile(id: NodeId) -> Arc<Profile> {
+    Arc::new(Profile { id, name: format!("node-{id}"), address: String::new() })
 }
 
 /// A failing test prints what led up to it.
@@ -121,6 +127,7 @@ impl World {
             narrator: None,
             tamper: None,
             hosts: hosts.collect(),
+            in_force: (1..=voters as NodeId).collect(),
             applications: Vec::new(),
             paths: [[Path::Open; MAX_ID]; MAX_ID],
             pipes: Vec::new(),
@@ -238,18 +245,27 @@ impl World {
         if self.host(id).process.is_some() {
             return;
         }
+        let (declared, host) = (self.declared(id), self.host(id));
+        let stage =
+            host.filed.as_ref().map(|filed| (filed.binds(id), filed.stage_under(&declared)));
+        let file = match stage {
+            Some((binds, Err(unfit))) if binds || declared.names(id) => {
+                return self.note(format!("{id} does not start: its file {unfit}"));
+            }
+            Some((_, Ok(stage))) if declared.names(id) => {
+                host.file.map(|file| Stored { stage, ..file })
+            }
+            _ => None,
+        };
         self.starts += 1;
-        let profile =
-            |id| Arc::new(Profile { id, name: format!("node-{id}"), address: String::new() });
         let host = self.host(id);
-        let voters = self.hosts.iter().filter(|host| host.voter).map(|host| host.id).collect();
         let config = Config {
             ensemble: ENSEMBLE.into(),
             election: self.election.clone(),
             service: host.service.clone(),
             me: profile(id),
             incarnation: self.starts,
-            voters: host.voters.clone().unwrap_or(voters).into_iter().map(profile).collect(),
+            voters: Voters::new(id, declared.clone()),
             lease: host.lease,
             drain_timeout: host.drain_timeout,
             epoch_floor: host.epoch_floor,
@@ -263,9 +279,9 @@ impl World {
         let kind = if host.voter { "voter" } else { "guest" };
         let line = format!("{id} starts: {kind}, {:?}, lease {:?}", host.candidacy, host.lease);
         let program = if host.is_server {
-            Program::ZooKeeper(Server::new(host, &config.voters))
+            Program::ZooKeeper(Server::new(host, declared.list()))
         } else {
-            let node = Box::new(Node::new(host.clocks(self.now), config, host.file));
+            let node = Box::new(Node::new(host.clocks(self.now), config, file));
             let view = node.view();
             Program::Electd(node, view)
         };
@@ -274,6 +290,7 @@ impl World {
         self.note_file(id);
         self.host_mut(id).process = Some(Process {
             program,
+            declared,
             incarnation,
             wake,
             backlog: None,
@@ -284,6 +301,31 @@ impl World {
         self.note(line);
         if self.is_named() {
             self.input(id, Input::Subscribe(Topic::Prefix("orders/".into())));
+        }
+    }
+
+    /// A host's settings.
+    pub fn declared(&self, id: NodeId) -> Arc<Declared> {
+        let all = self.hosts.iter().filter(|host| host.voter).map(|host| host.id).collect();
+        let voter =
+            |id: &NodeId| Voter { profile: profile(*id), endpoint: format!("node-{id}").into() };
+        let host = self.host(id);
+        let [voters, previous] = [host.voters.as_ref().unwrap_or(&all), &host.previous_voters]
+            .map(|ids| ids.iter().map(voter).collect());
+        Arc::new(Declared { voters, previous })
+    }
+
+    /// A write has reached the disk.
+    fn land(&mut self, id: NodeId, declared: &Declared, stored: Stored) {
+        let (host, filed) = (self.host_mut(id), Filed::new(declared, stored.stage));
+        let has_finished = host.filed.as_ref() != Some(&filed) && stored.stage == Stage::InForce;
+        (host.file, host.filed) = (Some(stored), Some(filed.clone()));
+        if stored.stage != Stage::Joining {
+            host.pledged = Some(filed);
+        }
+        if has_finished && declared.previous_list().is_some_and(|old| old == self.in_force) {
+            self.in_force = declared.list();
+            self.note(format!("{id} puts {:?} in force", self.in_force));
         }
     }
 
@@ -306,7 +348,7 @@ impl World {
         let Some(process) = self.host_mut(id).process.take() else { return };
         self.note(format!("{id} {how}"));
         if let Some(stored) = process.writing.filter(|_| self.random.bool()) {
-            self.host_mut(id).file = Some(stored);
+            self.land(id, &process.declared, stored);
         }
         self.close_sockets(id, tell_peers);
         self.checker.stopped(self.now, id);
@@ -320,7 +362,7 @@ impl World {
     pub fn wipe(&mut self, id: NodeId) {
         self.kill(id);
         self.note(format!("{id} loses its state file"));
-        self.host_mut(id).file = None;
+        (self.host_mut(id).file, self.host_mut(id).filed) = (None, None);
     }
 
     pub fn freeze(&mut self, id: NodeId) {
@@ -477,12 +519,13 @@ impl World {
             Event::Written { id, incarnation } if self.incarnation(id) == incarnation => {
                 // A write can fail after its rename.
                 let lands_anyway = self.random.bool();
-                let host = self.host_mut(id);
-                let stored = host.process.as_mut().unwrap().writing.take();
-                if !host.disk_fails || lands_anyway {
-                    host.file = stored;
+                let process = self.host_mut(id).process.as_mut().unwrap();
+                let (stored, declared) =
+                    (process.writing.take().unwrap(), process.declared.clone());
+                if !self.host(id).disk_fails || lands_anyway {
+                    self.land(id, &declared, stored);
                 }
-                if host.disk_fails {
+                if self.host(id).disk_fails {
                     return self.input(id, Input::StoreFailed);
                 }
                 self.note_file(id);
@@ -611,7 +654,7 @@ impl World {
 
     fn carry_out(&mut self, id: NodeId, output: Output) {
         match output {
-            Output::Dial(to, _) => self.dial(id, to),
+            Output::Dial(to, _) => self.dial(id, to.profile.id),
             Output::Send(connection, message) => {
                 self.checker.sent(self.now, (id, connection.peer), &self.election, &message);
                 if let Some(narrator) = &mut self.narrator {

@@ -63,27 +63,30 @@ _FILES = [
     b'\x15ReportProgressRequest\x12\x12\n\x04zxid\x18\x01 \x01(\x03R\x04zxid\x12\x1a\n\x08election\x18\x02 \x01(\tR\x08el'
     b'ection\x12\x17\n\x07read_in\x18\x03 \x01(\x03R\x06readIn"4\n\x16ReportProgressResponse\x12\x1a\n\x08ele'
     b'ction\x18\x01 \x01(\tR\x08election"0\n\x12ListMembersRequest\x12\x1a\n\x08election\x18\x01 \x01(\tR\x08e'
-    b'lection"^\n\x13ListMembersResponse\x12+\n\x07members\x18\x01 \x03(\x0b2\x11.electd.v1.Memb'
-    b'erR\x07members\x12\x1a\n\x08election\x18\x02 \x01(\tR\x08election"\x8e\x02\n\x06Member\x12#\n\x04node\x18\x01 \x01(\x0b'
-    b'2\x0f.electd.v1.NodeR\x04node\x12\x14\n\x05voter\x18\x02 \x01(\x08R\x05voter\x12\x16\n\x06linked\x18\x03 \x01(\x08R\x06l'
-    b'inked\x12\x1a\n\x08eligible\x18\x04 \x01(\x08R\x08eligible\x12\x12\n\x04zxid\x18\x05 \x01(\x03R\x04zxid\x128\n\nround_t'
-    b'rip\x18\x06 \x01(\x0b2\x19.google.protobuf.DurationR\troundTrip\x12\x16\n\x06reason\x18\x07 \x01(\tR'
-    b'\x06reason\x12\x16\n\x06shards\x18\x08 \x01(\rR\x06shards\x12\x17\n\x07read_in\x18\t \x01(\x03R\x06readIn*h\n\x04Role'
-    b'\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x10\n\x0cROLE_LOOKING\x10\x01\x12\x12\n\x0eROLE_FOLLOWING\x10\x02\x12\x10\n\x0c'
-    b'ROLE_LEADING\x10\x03\x12\x12\n\x0eROLE_OBSERVING\x10\x042\xaf\x06\n\x0fElectionService\x12L\n\x0bCurren'
-    b'tVote\x12\x1d.electd.v1.CurrentVoteRequest\x1a\x1e.electd.v1.CurrentVoteResp'
-    b'onse\x12K\n\nWatchState\x12\x1c.electd.v1.WatchStateRequest\x1a\x1d.electd.v1.Wat'
-    b'chStateResponse0\x01\x12X\n\x0fForceReelection\x12!.electd.v1.ForceReelection'
-    b'Request\x1a".electd.v1.ForceReelectionResponse\x12G\n\x08Campaign\x12\x1a.electd'
-    b'.v1.CampaignRequest\x1a\x1b.electd.v1.CampaignResponse(\x010\x01\x12U\n\x0eReportPr'
-    b'ogress\x12 .electd.v1.ReportProgressRequest\x1a!.electd.v1.ReportProgr'
-    b'essResponse\x12L\n\x0bListMembers\x12\x1d.electd.v1.ListMembersRequest\x1a\x1e.elec'
-    b'td.v1.ListMembersResponse\x12S\n\x0cCampaignMany\x12\x1e.electd.v1.CampaignMa'
-    b'nyRequest\x1a\x1f.electd.v1.CampaignManyResponse(\x010\x01\x12W\n\x0eWatchElections'
-    b'\x12 .electd.v1.WatchElectionsRequest\x1a!.electd.v1.WatchElectionsRes'
-    b'ponse0\x01\x12=\n\x06Cordon\x12\x18.electd.v1.CordonRequest\x1a\x19.electd.v1.CordonRe'
-    b'sponse\x12L\n\x0bListChanges\x12\x1d.electd.v1.ListChangesRequest\x1a\x1e.electd.v1'
-    b'.ListChangesResponseb\x06proto3',
+    b'lection"\x99\x01\n\x13ListMembersResponse\x12+\n\x07members\x18\x01 \x03(\x0b2\x11.electd.v1.Mem'
+    b'berR\x07members\x12\x1a\n\x08election\x18\x02 \x01(\tR\x08election\x129\n\x0cvoter_change\x18\x03 \x01(\x0b2\x16'
+    b'.electd.v1.VoterChangeR\x0bvoterChange"\x85\x01\n\x0bVoterChange\x12\x16\n\x06voters\x18\x01 '
+    b"\x03(\x03R\x06voters\x12'\n\x0fprevious_voters\x18\x02 \x03(\x03R\x0epreviousVoters\x12\x14\n\x05stage\x18\x03 "
+    b'\x01(\tR\x05stage\x12\x1f\n\x0bwaiting_for\x18\x04 \x01(\tR\nwaitingFor"\x8e\x02\n\x06Member\x12#\n\x04node\x18\x01'
+    b' \x01(\x0b2\x0f.electd.v1.NodeR\x04node\x12\x14\n\x05voter\x18\x02 \x01(\x08R\x05voter\x12\x16\n\x06linked\x18\x03 \x01('
+    b'\x08R\x06linked\x12\x1a\n\x08eligible\x18\x04 \x01(\x08R\x08eligible\x12\x12\n\x04zxid\x18\x05 \x01(\x03R\x04zxid\x128\n\nrou'
+    b'nd_trip\x18\x06 \x01(\x0b2\x19.google.protobuf.DurationR\troundTrip\x12\x16\n\x06reason\x18\x07 '
+    b'\x01(\tR\x06reason\x12\x16\n\x06shards\x18\x08 \x01(\rR\x06shards\x12\x17\n\x07read_in\x18\t \x01(\x03R\x06readIn*h\n\x04'
+    b'Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x10\n\x0cROLE_LOOKING\x10\x01\x12\x12\n\x0eROLE_FOLLOWING\x10\x02'
+    b'\x12\x10\n\x0cROLE_LEADING\x10\x03\x12\x12\n\x0eROLE_OBSERVING\x10\x042\xaf\x06\n\x0fElectionService\x12L\n\x0bCu'
+    b'rrentVote\x12\x1d.electd.v1.CurrentVoteRequest\x1a\x1e.electd.v1.CurrentVote'
+    b'Response\x12K\n\nWatchState\x12\x1c.electd.v1.WatchStateRequest\x1a\x1d.electd.v1'
+    b'.WatchStateResponse0\x01\x12X\n\x0fForceReelection\x12!.electd.v1.ForceReelec'
+    b'tionRequest\x1a".electd.v1.ForceReelectionResponse\x12G\n\x08Campaign\x12\x1a.el'
+    b'ectd.v1.CampaignRequest\x1a\x1b.electd.v1.CampaignResponse(\x010\x01\x12U\n\x0eRepo'
+    b'rtProgress\x12 .electd.v1.ReportProgressRequest\x1a!.electd.v1.ReportP'
+    b'rogressResponse\x12L\n\x0bListMembers\x12\x1d.electd.v1.ListMembersRequest\x1a\x1e.'
+    b'electd.v1.ListMembersResponse\x12S\n\x0cCampaignMany\x12\x1e.electd.v1.Campai'
+    b'gnManyRequest\x1a\x1f.electd.v1.CampaignManyResponse(\x010\x01\x12W\n\x0eWatchElect'
+    b'ions\x12 .electd.v1.WatchElectionsRequest\x1a!.electd.v1.WatchElection'
+    b'sResponse0\x01\x12=\n\x06Cordon\x12\x18.electd.v1.CordonRequest\x1a\x19.electd.v1.Cord'
+    b'onResponse\x12L\n\x0bListChanges\x12\x1d.electd.v1.ListChangesRequest\x1a\x1e.elect'
+    b'd.v1.ListChangesResponseb\x06proto3',
 ]
 # These go into a pool of their own, not the default one.
 _CLASSES = message_factory.GetMessages(list(map(descriptor_pb2.FileDescriptorProto.FromString, _FILES)))
@@ -117,4 +120,5 @@ ReportProgressRequest = _CLASSES["electd.v1.ReportProgressRequest"]
 ReportProgressResponse = _CLASSES["electd.v1.ReportProgressResponse"]
 ListMembersRequest = _CLASSES["electd.v1.ListMembersRequest"]
 ListMembersResponse = _CLASSES["electd.v1.ListMembersResponse"]
+VoterChange = _CLASSES["electd.v1.VoterChange"]
 Member = _CLASSES["electd.v1.Member"]

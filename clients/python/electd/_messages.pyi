@@ -313,12 +313,26 @@ class ListMembersRequest(_message.Message):
     def __init__(self, election: _Optional[str] = ...) -> None: ...
 
 class ListMembersResponse(_message.Message):
-    __slots__ = ("members", "election")
+    __slots__ = ("members", "election", "voter_change")
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     ELECTION_FIELD_NUMBER: _ClassVar[int]
+    VOTER_CHANGE_FIELD_NUMBER: _ClassVar[int]
     members: _containers.RepeatedCompositeFieldContainer[Member]
     election: str
-    def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., election: _Optional[str] = ...) -> None: ...
+    voter_change: VoterChange
+    def __init__(self, members: _Optional[_Iterable[_Union[Member, _Mapping]]] = ..., election: _Optional[str] = ..., voter_change: _Optional[_Union[VoterChange, _Mapping]] = ...) -> None: ...
+
+class VoterChange(_message.Message):
+    __slots__ = ("voters", "previous_voters", "stage", "waiting_for")
+    VOTERS_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_VOTERS_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    WAITING_FOR_FIELD_NUMBER: _ClassVar[int]
+    voters: _containers.RepeatedScalarFieldContainer[int]
+    previous_voters: _containers.RepeatedScalarFieldContainer[int]
+    stage: str
+    waiting_for: str
+    def __init__(self, voters: _Optional[_Iterable[int]] = ..., previous_voters: _Optional[_Iterable[int]] = ..., stage: _Optional[str] = ..., waiting_for: _Optional[str] = ...) -> None: ...
 
 class Member(_message.Message):
     __slots__ = ("node", "voter", "linked", "eligible", "zxid", "round_trip", "reason", "shards", "read_in")

@@ -27,7 +27,7 @@ pub(super) struct Options {
     /// Where others can reach the program
     #[arg(long, value_name = "TEXT")]
     address: Option<String>,
-    /// How long a lost leader holds up the next [default: 1s]
+    /// How long a lost leader holds up the next; no more than the voters' counts [default: 1s]
     #[arg(long, value_name = "DURATION")]
     lease: Option<String>,
     /// How long the program may take to stop [default: 10s]

@@ -5,7 +5,7 @@ use core::time::Duration;
 
 use super::{Ballot, Rounds, peers::Peers};
 use crate::protocol::{
-    Config, Message, NodeId, Notification, Rank, Rare, ServerState, Time, io::Outputs, time::beat,
+    Config, NodeId, Notification, Rank, Rare, ServerState, Time, io::Outputs, time::beat,
 };
 
 /// ZooKeeper's final wait. It shrinks with leases under a second, to stay two beats.
@@ -164,17 +164,10 @@ impl Chooser {
     /// for replies to laggards. A guest is sent only the votes that name it, and their withdrawal.
     pub fn send_votes(&mut self, config: &Config, peers: &mut Peers, outputs: &mut Outputs) {
         let vote = self.vote();
-        let mut tell = |id: NodeId, vote: Notification| {
-            peers.change(id, |peer| {
-                if peer.told.replace(vote) != Some(vote) {
-                    outputs.send(peer.contact.connection, Message::Vote(vote));
-                }
-            });
-        };
-        config.voters.ids().for_each(|voter| tell(voter, vote));
-
-        let nominee =
-            Some(vote.candidate.id).filter(|id| vote.is_looking() && !config.voters.contains(*id));
+        peers.tell_voters(vote, outputs);
+        let is_guest = |id: &NodeId| *id != config.me.id && !peers.is_voter(*id);
+        let nominee = Some(vote.candidate.id).filter(|id| vote.is_looking() && is_guest(id));
+        let mut tell = |id: NodeId, vote| peers.change(id, |peer| peer.tell(vote, outputs));
         if let Some(last) =
             core::mem::replace(&mut self.nominee, nominee).filter(|id| Some(*id) != nominee)
         {

@@ -13,10 +13,10 @@ use crate::protocol::{
 impl Election {
     pub fn hear(&mut self, connection: Connection, report: &Report, step: &mut Step) {
         let (sender, now) = (connection.peer, step.now.monotonic);
-        let from_voter = step.config.voters.contains(sender);
+        let from_voter = self.peers.on(connection).is_some_and(|peer| peer.contact.is_voter);
         match report {
             Report::Linked(contact) if contact.service.is_none() => {
-                self.peers.link(contact.clone(), from_voter);
+                self.peers.link(contact.clone());
                 self.role.claimant_mut().into_iter().for_each(|claimant| claimant.hurry());
             }
             _ if self.peers.on(connection).is_none() => {}
@@ -100,7 +100,7 @@ impl Election {
 
     pub(super) fn granted(&mut self, voter: NodeId, grant: Grant, step: &mut Step) {
         if let Some(claimant) = self.role.claimant_mut() {
-            claimant.granted(step.now.monotonic, voter, grant, &step.config.voters);
+            claimant.granted(step.now.monotonic, voter, grant, step.config.voters.label(voter));
         }
         if let Some(tenure) = self.role.become_leading() {
             self.note_established(tenure, step);

@@ -202,7 +202,22 @@ impl Election {
         let stored_lease = step.grantor.as_ref().and_then(Grantor::stored_lease);
         let ended = self.ending.as_ref().filter(|(_, until, passes_on)| *passes_on && now < *until);
         let ended = ended.map(|(ending, ..)| ending.clone());
-        (Status { standing, accepted, leader, allowance, stored_lease, ended }, audience)
+        let named_epoch =
+            step.grantor.as_ref().and_then(Grantor::epochs).map(|epochs| epochs.named);
+        let stage = step.config.voters.own().stage;
+        (
+            Status {
+                standing,
+                accepted,
+                leader,
+                allowance,
+                stored_lease,
+                stage,
+                named_epoch,
+                ended,
+            },
+            audience,
+        )
     }
 
     /// Why its own leadership would end now.
@@ -264,6 +279,14 @@ impl Election {
         self.role.become_looking(None, &self.peers, step);
     }
 
+    /// This voter has become a guest, which hears of a leader only from the voters.
+    pub fn retire(&mut self, step: &mut Step) {
+        if matches!(self.role, Role::Following { .. }) {
+            self.role.become_looking(None, &self.peers, step);
+        }
+        self.chooser = Chooser::new(step.now.monotonic, step.config);
+    }
+
     /// Readers have seen `epoch` run out, so it must never be shown again (rule 12).
     pub fn hide(&mut self, epoch: Epoch, step: &mut Step) -> bool {
         let leads = self.lead(step.config).is_some_and(|lead| lead.epoch == epoch);
@@ -312,7 +335,7 @@ impl Election {
         }
         self.role.become_awaiting(successor, until, &self.peers, step);
         // The old leader may have no link to it. To a voter, it has just sent this itself.
-        let was_sent = release.tenure.id == me && step.config.voters.contains(successor);
+        let was_sent = release.tenure.id == me && self.peers.is_voter(successor);
         if let Some(peer) =
             self.peers.get(successor).filter(|_| !was_sent && release.tenure.id != successor)
         {

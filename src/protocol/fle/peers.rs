@@ -7,8 +7,9 @@ use std::{
 };
 
 use crate::protocol::{
-    Connection, Epoch, NodeId, Notification, Profile, Rank, Standing, Status, Tenure, Time,
-    io::Contact,
+    Connection, Epoch, Message, NodeId, Notification, Profile, Rank, Standing, Status, Tenure,
+    Time,
+    io::{Contact, Outputs},
 };
 
 /// A leader that this node names until the given time.
@@ -48,6 +49,12 @@ impl Peer {
         Tenure { id: self.id(), incarnation: self.contact.incarnation, epoch }
     }
 
+    pub fn tell(&mut self, vote: Notification, outputs: &mut Outputs) {
+        if self.told.replace(vote) != Some(vote) {
+            outputs.send(self.contact.connection, Message::Vote(vote));
+        }
+    }
+
     pub fn pinged(&mut self, status: &Status, is_live: bool, sent: Option<Time>) {
         (self.is_live, self.given_up) = (is_live, false);
         (self.standing, self.accepted) = (Some(status.standing), status.accepted);
@@ -74,6 +81,10 @@ impl Peers {
         self.voters.values()
     }
 
+    pub fn is_voter(&self, id: NodeId) -> bool {
+        self.voters.contains_key(&id)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Peer> {
         self.voters().chain(self.guests.values())
     }
@@ -98,9 +109,11 @@ impl Peers {
         self.voters().map(|peer| peer.contact.lease).fold(own, Duration::min)
     }
 
-    pub fn link(&mut self, contact: Contact, is_voter: bool) {
-        let id = contact.profile.id;
-        if self.get(id).is_some_and(|peer| peer.contact.incarnation == contact.incarnation) {
+    pub fn link(&mut self, contact: Contact) {
+        let (id, is_voter) = (contact.profile.id, contact.is_voter);
+        let is_same =
+            |old: &Contact| (old.incarnation, old.is_voter) == (contact.incarnation, is_voter);
+        if self.get(id).is_some_and(|peer| is_same(&peer.contact)) {
             // Votes start afresh: the last ones on the old connection may have been lost.
             return self
                 .change(id, |peer| (peer.contact, peer.vote, peer.told) = (contact, None, None));
@@ -117,6 +130,11 @@ impl Peers {
             given_up: false,
         };
         if is_voter { &mut self.voters } else { &mut self.guests }.insert(id, peer);
+    }
+
+    /// Every linked voter always has this voter's latest vote.
+    pub fn tell_voters(&mut self, vote: Notification, outputs: &mut Outputs) {
+        self.voters.values_mut().for_each(|peer| peer.tell(vote, outputs));
     }
 
     pub fn unlink(&mut self, id: NodeId) {

@@ -8,11 +8,12 @@ use core::time::Duration;
 use std::collections::BTreeMap;
 
 use super::claimant::counts_until;
-use crate::protocol::{NodeId, SessionNumber, Time, Voters, offer::BackingId};
+use crate::protocol::{Label, NodeId, SessionNumber, Time, offer::BackingId, voters};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Term {
     voter: NodeId,
+    label: Label,
     until: Time,
     /// The session whose echoes extend it: itself, or a later one for as long as the voter has
     /// agreed to that. `None` while it only runs out.
@@ -34,12 +35,33 @@ pub struct Backings {
     terms: BTreeMap<SessionNumber, Term>,
     backings: BTreeMap<BackingId, Backing>,
     last_id: BackingId,
+    relabellings: u64,
 }
 
 impl Backings {
     /// `until` is [`Time::NEVER`] for a voter's session with itself.
-    pub fn open(&mut self, session: SessionNumber, voter: NodeId, until: Time) {
-        self.terms.insert(session, Term { voter, until, renewed_by: Some(session) });
+    pub fn open(&mut self, session: SessionNumber, voter: NodeId, label: Label, until: Time) {
+        self.terms.insert(session, Term { voter, label, until, renewed_by: Some(session) });
+    }
+
+    /// The voter is under these lists now, and so are the grants that `by`'s echoes extend (rule V2).
+    pub fn relabel(&mut self, by: SessionNumber, label: &Label) {
+        let stale = self
+            .terms
+            .values_mut()
+            .filter(|term| term.renewed_by == Some(by) && term.label != *label);
+        self.relabellings += stale.map(|term| term.label = label.clone()).count() as u64;
+    }
+
+    /// A claim must not come to lead once this has risen. Its grants may be from before their voter
+    /// raised its epochs above the old list's, and would now count without that list.
+    pub fn relabellings(&self) -> u64 {
+        self.relabellings
+    }
+
+    /// A voter's session with itself has ended.
+    pub fn forget(&mut self, session: SessionNumber) {
+        self.terms.remove(&session);
     }
 
     /// Its connection has ended, or it carries nothing any more.
@@ -59,27 +81,28 @@ impl Backings {
     }
 
     /// The voter has said that those sessions still live, and that `by`'s pings extend them.
-    pub fn carry(&mut self, by: SessionNumber, sessions: &[SessionNumber], voters: &Voters) {
-        let Some(carrier) = self.terms.get(&by).copied() else { return };
+    pub fn carry(&mut self, by: SessionNumber, sessions: &[SessionNumber]) {
+        let Some(carrier) = self.terms.get(&by).cloned() else { return };
         let carried = self
             .terms
             .iter_mut()
             .filter(|(session, term)| sessions.contains(session) && term.voter == carrier.voter);
         carried.for_each(|(_, term)| term.renewed_by = Some(by));
-        self.renew(by, carrier.until, voters);
+        self.relabel(by, &carrier.label);
+        self.renew(by, carrier.until);
     }
 
     /// The voter has echoed the ping that was `sent` on this session's connection.
-    pub fn echoed(&mut self, session: SessionNumber, sent: Time, lease: Duration, voters: &Voters) {
-        self.renew(session, counts_until(sent, lease), voters);
+    pub fn echoed(&mut self, session: SessionNumber, sent: Time, lease: Duration) {
+        self.renew(session, counts_until(sent, lease));
     }
 
-    fn renew(&mut self, by: SessionNumber, until: Time, voters: &Voters) {
+    fn renew(&mut self, by: SessionNumber, until: Time) {
         for term in self.terms.values_mut().filter(|term| term.renewed_by == Some(by)) {
             term.until = term.until.max(until);
         }
         for backing in self.backings.values_mut().filter(|backing| !backing.has_lapsed) {
-            backing.until = backing.until.max(end_of(&self.terms, &backing.sessions, voters));
+            backing.until = backing.until.max(end_of(&self.terms, &backing.sessions));
         }
     }
 
@@ -97,18 +120,13 @@ impl Backings {
     }
 
     /// A backing for one more name, if these grants are enough now.
-    pub fn join(
-        &mut self,
-        now: Time,
-        grants: &[SessionNumber],
-        voters: &Voters,
-    ) -> Option<BackingId> {
+    pub fn join(&mut self, now: Time, grants: &[SessionNumber]) -> Option<BackingId> {
         let mut known = self.backings.iter_mut();
         if let Some((id, backing)) = known.find(|(_, b)| !b.has_lapsed && b.sessions == grants) {
             backing.holds += 1;
             return Some(*id);
         }
-        let until = Some(end_of(&self.terms, grants, voters)).filter(|until| now < *until)?;
+        let until = Some(end_of(&self.terms, grants)).filter(|until| now < *until)?;
         // From 1, since 0 is the ensemble's.
         self.last_id += 1;
         self.backings.insert(
@@ -155,11 +173,7 @@ impl Backings {
     }
 }
 
-fn end_of(
-    terms: &BTreeMap<SessionNumber, Term>,
-    grants: &[SessionNumber],
-    voters: &Voters,
-) -> Time {
+fn end_of(terms: &BTreeMap<SessionNumber, Term>, grants: &[SessionNumber]) -> Time {
     let ends = grants.iter().filter_map(|session| terms.get(session));
-    voters.until(ends.map(|term| (term.voter, term.until))).unwrap_or_default()
+    voters::until(ends.map(|term| (term.voter, &term.label, term.until))).unwrap_or_default()
 }

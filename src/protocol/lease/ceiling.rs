@@ -15,6 +15,8 @@ pub struct Ceiling {
     floor: Option<Epoch>,
     /// What should be on disk.
     wanted: Epoch,
+    /// No name has been granted an epoch above this since the start.
+    highest: Epoch,
     /// An epoch that the clocks had reached, and when.
     pace: (Epoch, Time),
 }
@@ -22,7 +24,12 @@ pub struct Ceiling {
 impl Ceiling {
     pub fn new(now: Time, stored: Epoch, epoch_floor: Epoch) -> Self {
         let start = stored.max(epoch_floor);
-        Self { floor: (stored > 0).then_some(start), wanted: stored, pace: (start, now) }
+        Self {
+            floor: (stored > 0).then_some(start),
+            wanted: stored,
+            highest: 0,
+            pace: (start, now),
+        }
     }
 
     pub fn floor(&self) -> Option<Epoch> {
@@ -35,13 +42,24 @@ impl Ceiling {
 
     /// `wall` is the time that the voters agree on, in milliseconds.
     pub fn raise_floor(&mut self, now: Now, wall: i64, epoch_floor: Epoch) {
-        let floor = in_microseconds(wall).max(epoch_floor).max(self.floor.unwrap_or(0));
+        self.raise_to(now, in_microseconds(wall).max(epoch_floor));
+    }
+
+    pub fn raise_to(&mut self, now: Now, floor: Epoch) {
+        let floor = floor.max(self.floor.unwrap_or(0));
         self.floor = Some(floor);
         self.keep_up_with(now, floor);
+        self.reserve(floor);
+    }
+
+    /// The highest epoch that it may ever have granted.
+    pub fn highest(&self) -> Option<Epoch> {
+        Some(self.floor?.max(self.highest))
     }
 
     /// Asks for room above `epoch`, well before it is used up.
     pub fn reserve(&mut self, epoch: Epoch) {
+        self.highest = self.highest.max(epoch);
         if self.floor.is_some() && epoch.saturating_add(BLOCK / 2) > self.wanted {
             self.wanted = epoch.saturating_add(BLOCK);
         }

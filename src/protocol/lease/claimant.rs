@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::{Claim, Epoch, Grant, Tenure};
-use crate::protocol::{LEASE_RANGE, NodeId, Time, Voters, time::beat};
+use crate::protocol::{LEASE_RANGE, Label, NodeId, Time, time::beat, voters};
 
 /// Until when a promise of `duration` counts, if it answers what was `sent` then (rule 10).
 ///
@@ -28,9 +28,10 @@ impl Tenures {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Granted {
     voter: NodeId,
+    label: Label,
     until: Time,
     duration: Duration,
 }
@@ -95,7 +96,8 @@ impl Claimant {
         Some(Claim { epoch: self.tenure.epoch, sent: now, established: self.leads() })
     }
 
-    pub fn granted(&mut self, now: Time, voter: NodeId, grant: Grant, voters: &Voters) {
+    /// `label` is what its voter last said ahead of it, on the same connection.
+    pub fn granted(&mut self, now: Time, voter: NodeId, grant: Grant, label: &Label) {
         let ours = (self.started..=self.last_claim).contains(&grant.claim_sent);
         if grant.tenure != self.tenure || !ours {
             return;
@@ -103,16 +105,17 @@ impl Claimant {
         let duration = grant.duration.min(self.lease);
         let until = counts_until(grant.claim_sent, duration);
         match self.grants.iter_mut().find(|granted| granted.voter == voter) {
-            Some(granted) => {
-                *granted = Granted { voter, until: until.max(granted.until), duration }
+            Some(granted) if granted.label == *label => {
+                (granted.until, granted.duration) = (until.max(granted.until), duration)
             }
-            None => self.grants.push(Granted { voter, until, duration }),
+            Some(granted) => *granted = Granted { voter, label: label.clone(), until, duration },
+            None => self.grants.push(Granted { voter, label: label.clone(), until, duration }),
         }
-        let ends = self.grants.iter().map(|granted| (granted.voter, granted.until));
-        if let Some(until) = voters.until(ends).filter(|until| *until > now) {
+        let ends = self.grants.iter().map(|granted| (granted.voter, &granted.label, granted.until));
+        if let Some(until) = voters::until(ends).filter(|until| *until > now) {
             // The first established claim goes out at once.
             self.urgent |= !self.leads();
-            self.leads_until = Some(until);
+            self.leads_until = self.leads_until.max(Some(until));
         }
     }
 }

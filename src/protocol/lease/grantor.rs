@@ -10,7 +10,9 @@ use super::{
     seat::{Objection, Promise, Seat},
     wait::StartUpWait,
 };
-use crate::protocol::{Config, Event, NodeId, Now, Output, Rare, Time, io::Outputs, time::beat};
+use crate::protocol::{
+    Config, Epochs, Event, NodeId, Now, Output, Rare, Stage, Time, io::Outputs, time::beat,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Verdict {
@@ -43,6 +45,8 @@ pub struct Grantor {
     /// It started without knowing its accepted epoch.
     is_blank: bool,
     ceiling: Ceiling,
+    /// What it wants on disk.
+    stage: Stage,
     record: Record,
 }
 
@@ -60,6 +64,7 @@ impl Grantor {
             floor: Floor::new(accepted == 0 || ceiling == 0),
             is_blank: accepted == 0,
             ceiling: Ceiling::new(now, ceiling, config.epoch_floor),
+            stage: stored.map_or(config.voters.own().declared.blank_stage(), |file| file.stage),
             record: Record::new(stored),
         }
     }
@@ -87,6 +92,33 @@ impl Grantor {
     /// Grants no new epoch at or below `epoch` from now on. Returns whether that is news.
     pub fn raise(&mut self, epoch: Epoch) -> bool {
         self.seat.raise(epoch)
+    }
+
+    /// What its state file says for certain.
+    pub fn stored_stage(&self) -> Option<Stage> {
+        self.record.certain().map(|file| file.stage)
+    }
+
+    /// `None` while grants from before its start may count, or it does not know what it once granted.
+    pub fn epochs(&self) -> Option<Epochs> {
+        let named =
+            self.ceiling.highest().filter(|_| self.can_grant() && !self.floor.is_required())?;
+        Some(Epochs { ensemble: self.seat.accepted(), named })
+    }
+
+    pub fn commit(&mut self) {
+        if self.stage != Stage::InForce {
+            self.stage = Stage::Committed;
+        }
+    }
+
+    /// Puts the new list in force, in one write with epochs above all that the old has `granted`.
+    /// Above, since a claimant may already have been given the very same.
+    pub fn finish(&mut self, now: Now, granted: Epochs) {
+        if core::mem::replace(&mut self.stage, Stage::InForce) != Stage::InForce {
+            self.seat.raise(granted.ensemble.saturating_add(1));
+            self.ceiling.raise_to(now, granted.named.saturating_add(1));
+        }
     }
 
     /// Without a state file, another voter's setting is the best guess at what this one promised.
@@ -145,19 +177,19 @@ impl Grantor {
         }
     }
 
-    /// Raises the accepted epochs to the wall clocks, when the start-up wait is over. `has_bids` says
-    /// that a named election is waiting for that.
+    /// Raises the accepted epochs to the wall clocks, when the start-up wait is over. `is_awaited` says
+    /// that a named election or a change of voters is waiting for that.
     pub fn raise_to_clocks(
         &mut self,
         now: Now,
         config: &Config,
-        has_bids: bool,
+        is_awaited: bool,
         outputs: &mut Outputs,
     ) {
         if self.is_starting() {
             return;
         }
-        let is_waiting = has_bids || self.queue.iter().any(|queued| !queued.claim.established);
+        let is_waiting = is_awaited || self.queue.iter().any(|queued| !queued.claim.established);
         if let Some(floor) = self.floor.find(now, config, is_waiting, outputs) {
             self.seat.raise(floor);
             self.ceiling.raise_floor(now, floor, config.epoch_floor);
@@ -263,6 +295,7 @@ impl Grantor {
             },
             established: self.established,
             ceiling: self.ceiling.wanted(),
+            stage: self.stage,
             pending: promised.map(|promise| promise.tenure).or(next.map(|queued| queued.tenure)),
         };
         self.record.begin_write(now, self.wait.is_over().then_some(wanted), flush)

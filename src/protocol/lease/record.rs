@@ -3,7 +3,7 @@
 use core::time::Duration;
 
 use super::{Epoch, Tenure};
-use crate::protocol::{Time, time::beat};
+use crate::protocol::{Stage, Time, time::beat};
 
 /// What a voter keeps on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct Stored {
     pub pending: Option<Tenure>,
     /// No named election has been granted a new epoch above this. 0 while the voter does not know it.
     pub ceiling: Epoch,
+    /// How far it has come with the lists of its present settings.
+    pub stage: Stage,
 }
 
 /// How a voter's writes of its state file fare.
@@ -83,6 +85,7 @@ impl Record {
         };
         let awaited = self.certain.is_none_or(|certain| {
             certain.lease != wanted.lease
+                || certain.stage != wanted.stage
                 || certain.ceiling != wanted.ceiling
                 || wanted.pending.is_some() && certain.pending != wanted.pending
         });

@@ -1,12 +1,13 @@
 //! New connections: the hello, its checks, and which of two connections to a peer stays.
 
 use core::{net::IpAddr, time::Duration};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::link::Link;
 use crate::protocol::{
-    Abilities, Cause, Config, Connection, Failure, Hello, LEASE_RANGE, Message, Name, NodeId,
-    Notification, Now, Time, io::Outputs,
+    ANY_VOTER, Abilities, Cause, Config, Connection, Declared, Failure, Hello, LEASE_RANGE,
+    Message, Name, NodeId, Notification, Now, Profile, Stage, Stance, Time, Voter, Voters,
+    io::Outputs,
 };
 
 /// A connection that has not yet shown whether it is electd's or ZooKeeper's.
@@ -52,6 +53,10 @@ impl Admission {
         self.pending.remove(&connection)
     }
 
+    pub fn connections(&self) -> Vec<Connection> {
+        self.pending.keys().copied().collect()
+    }
+
     pub fn has(&self, peer: NodeId) -> bool {
         self.pending.keys().any(|connection| connection.peer == peer)
     }
@@ -69,7 +74,7 @@ impl Admission {
 pub fn greet(now: Now, config: &Config, connection: Connection, outputs: &mut Outputs) {
     let hello = Hello {
         ensemble: config.ensemble.to_string(),
-        voters: config.voters.ids().collect(),
+        voters: config.voters.own_label().list.ids().to_vec(),
         sender: config.me.clone(),
         receiver: connection.peer,
         incarnation: config.incarnation,
@@ -77,26 +82,68 @@ pub fn greet(now: Now, config: &Config, connection: Connection, outputs: &mut Ou
         serial: connection.serial,
         wall: Some(now.wall),
         understands: Abilities { names: true },
+        stance: Some(config.voters.own().clone()),
     };
     outputs.send(connection, Message::Hello(Box::new(hello)));
 }
 
+/// An older release says only its one list. A service's guest is no voter, whatever it says.
+pub fn stance_of(hello: &Hello, is_limited: bool) -> Stance {
+    let stance = hello.stance.clone().unwrap_or_else(|| {
+        let voter = |id: &NodeId| {
+            let profile = Profile { id: *id, name: format!("voter {id}"), address: String::new() };
+            Voter { profile: Arc::new(profile), endpoint: Arc::default() }
+        };
+        let declared =
+            Declared { voters: hello.voters.iter().map(voter).collect(), previous: Vec::new() };
+        Stance {
+            votes: declared.names(hello.sender.id),
+            stage: Stage::InForce,
+            declared: Arc::new(declared),
+        }
+    });
+    Stance { votes: stance.votes && !is_limited, ..stance }
+}
+
+/// Why this node and the sender of a hello may not be linked for their lists, if they may not.
+fn conflict(voters: &Voters, hello: &Hello, theirs: &Stance) -> Option<String> {
+    let (own, label) = (voters.own(), voters.own_label());
+    let is_old = hello.stance.is_none();
+    // It would count this voter's grants towards its own list alone.
+    if is_old && own.votes && label.previous.is_some() {
+        return Some(
+            "its release knows of no change of voters; upgrade every node first".to_owned(),
+        );
+    }
+    let fits = match is_old {
+        true => theirs.declared.list() == label.list,
+        false => !(own.votes && theirs.votes) || own.declared.overlaps(&theirs.declared),
+    };
+    (!fits).then(|| {
+        let (theirs, ours) = (theirs.declared.list(), &label.list);
+        format!("its voters are {theirs:?}, this node's are {ours:?}; to change the list, put the old one in previous_voters")
+    })
+}
+
 /// Both ends make these checks, so both can show the reason.
-pub fn check(config: &Config, connection: Connection, hello: &Hello) -> Result<(), Failure> {
+pub fn check(
+    config: &Config,
+    connection: Connection,
+    hello: &Hello,
+    stance: &Stance,
+) -> Result<(), Failure> {
     let (me, sender) = (config.me.id, hello.sender.id);
     let (cause, reason) = if *hello.ensemble != *config.ensemble {
         let (theirs, ours) = (&hello.ensemble, &config.ensemble);
         (Cause::Election, format!("it is in ensemble \"{theirs}\", this node in \"{ours}\""))
-    } else if sender != connection.peer {
+    } else if sender != connection.peer && connection.peer != ANY_VOTER {
         (Cause::WrongNode, format!("node {sender} answered in place of {}", connection.peer))
-    } else if hello.receiver != me {
+    } else if hello.receiver != me && hello.receiver != ANY_VOTER {
         (Cause::WrongNode, format!("it meant to reach node {}, not {me}", hello.receiver))
     } else if !LEASE_RANGE.contains(&hello.lease) {
         (Cause::Malformed, format!("its lease of {:?} is outside {LEASE_RANGE:?}", hello.lease))
-    } else if !config.voters.ids().eq(hello.voters.iter().copied()) {
-        let (theirs, ours) = (&hello.voters, config.voters.ids().collect::<Vec<_>>());
-        let advice = "the voter list cannot change while nodes run";
-        (Cause::Voters, format!("its voters are {theirs:?}, this node's are {ours:?}; {advice}"))
+    } else if let Some(conflict) = conflict(&config.voters, hello, stance) {
+        (Cause::Voters, conflict)
     } else if sender == me {
         (Cause::Duplicate, format!("it has this node's own id, {me}"))
     } else {

@@ -4,7 +4,8 @@ use core::{net::IpAddr, time::Duration};
 use std::sync::Arc;
 
 use crate::protocol::{
-    Cause, Config, Event, Failure, NodeId, Output, Profile, Time, io::Outputs, time::beat,
+    ANY_VOTER, Cause, Config, Event, Failure, NodeId, Output, Profile, Time, Voter, io::Outputs,
+    time::beat,
 };
 
 /// Each dial by a smaller id makes a ZooKeeper server drop its connection and call back.
@@ -17,6 +18,7 @@ pub const HINT_LIFE: Duration = Duration::from_secs(60);
 struct Target {
     /// As it last introduced itself.
     profile: Arc<Profile>,
+    endpoint: Arc<str>,
     linked: bool,
     next_dial: Time,
     last_dial: Option<Time>,
@@ -36,19 +38,43 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(now: Time, config: &Config) -> Self {
-        let others = config.voters.iter().filter(|voter| voter.id != config.me.id);
-        let targets = others.map(|profile| Target {
-            profile: profile.clone(),
-            linked: false,
-            next_dial: now,
-            last_dial: None,
-            hint: None,
-            reason: None,
-            refuses_until: now,
-            reported: false,
-        });
         let retry = if config.zookeeper { ZOOKEEPER_RETRY } else { beat(config.lease) * 2 };
-        Self { targets: targets.collect(), retry }
+        let mut dialer = Self { targets: Vec::new(), retry };
+        dialer.aim(now, config, |_| false);
+        dialer
+    }
+
+    /// Takes the voters as they are now known.
+    pub fn aim(&mut self, now: Time, config: &Config, is_linked: impl Fn(NodeId) -> bool) {
+        let (voters, me) = (&config.voters, config.me.id);
+        let any = (voters.own().declared.voters.is_empty() && !voters.is_current(me)).then(|| {
+            let profile = Profile {
+                id: ANY_VOTER,
+                name: "the address in `voters`".to_owned(),
+                address: String::new(),
+            };
+            Voter { profile: Arc::new(profile), endpoint: Arc::default() }
+        });
+        let mut before = core::mem::take(&mut self.targets);
+        for Voter { profile, endpoint } in
+            voters.iter().cloned().chain(any).filter(|voter| voter.profile.id != me)
+        {
+            let known = before.extract_if(.., |target| target.profile.id == profile.id).next();
+            self.targets.push(match known {
+                Some(known) => Target { endpoint, ..known },
+                None => Target {
+                    linked: is_linked(profile.id),
+                    profile,
+                    endpoint,
+                    next_dial: now,
+                    last_dial: None,
+                    hint: None,
+                    reason: None,
+                    refuses_until: now,
+                    reported: false,
+                },
+            });
+        }
     }
 
     fn target(&mut self, id: NodeId) -> Option<&mut Target> {
@@ -127,7 +153,10 @@ impl Dialer {
             target.last_dial = Some(now);
             target.next_dial = now + self.retry;
             let hint = target.hint.filter(|(_, until)| now < *until).map(|(address, _)| address);
-            outputs.push(Output::Dial(target.profile.id, hint));
+            outputs.push(Output::Dial(
+                Voter { profile: target.profile.clone(), endpoint: target.endpoint.clone() },
+                hint,
+            ));
         }
     }
 

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{HINT_LIFE, link::Link};
 use crate::protocol::{
-    Connection, Message, Name, NodeId, Now, Output, Ping, Status, Time,
+    Connection, MAX_VOTERS, Message, Name, NodeId, Now, Output, Ping, Status, Time,
     io::{Audience, Outputs},
 };
 
@@ -78,8 +78,13 @@ impl Links {
         self.voters.insert(id, link);
         if pass_address_on {
             self.moved |= !self.addresses.contains(&(id, address));
-            self.addresses = self.voters.iter().map(|(id, link)| (*id, link.address)).collect();
+            let all = self.voters.iter().map(|(id, link)| (*id, link.address));
+            self.addresses = all.take(MAX_VOTERS).collect();
         }
+    }
+
+    pub fn connections(&self) -> Vec<Connection> {
+        self.all().map(|link| link.contact.connection).collect()
     }
 
     /// `connection` must be a link's.
@@ -118,7 +123,10 @@ impl Links {
         connection: Connection,
         ping: &Ping,
     ) -> Option<(&Link, Option<Time>)> {
-        let mut voter = self.voters.get_mut(&connection.peer);
+        let mut voter = self
+            .voters
+            .get_mut(&connection.peer)
+            .filter(|link| link.contact.connection == connection);
         voter.iter_mut().for_each(|voter| voter.stored_lease = ping.status.stored_lease);
         let link = self.tenants.get_mut(&connection).or(voter);
         let link = link.or_else(|| self.guests.get_mut(&connection.peer))?;

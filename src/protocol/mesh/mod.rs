@@ -21,9 +21,10 @@ use self::{
     links::Links,
 };
 use super::{
-    Cause, Config, Connection, Event, Failure, Hello, Message, Name, NodeId, Notification, Now,
-    Output, Ping, Profile, Rare, Status, Time,
+    ANY_VOTER, Cause, Config, Connection, Event, Failure, Hello, Message, Name, NodeId,
+    Notification, Now, Output, Ping, Profile, Rare, Stance, Status, Time,
     io::{Audience, Contact, Outputs, Report},
+    voters::News,
 };
 
 /// ZooKeeper's non-voters are only answered, and need not be many.
@@ -52,6 +53,30 @@ impl Mesh {
             reports: VecDeque::new(),
             version: 0,
             config,
+        }
+    }
+
+    /// With the voters as it has come to know them.
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub fn learn(&mut self, now: Time, news: News) {
+        let config = Arc::make_mut(&mut self.config);
+        config.voters.learn(config.me.id, news);
+        self.dialer.aim(now, config, |id| {
+            self.links.get(id, None).is_some() || self.zookeepers.contains_key(&id)
+        });
+        self.version += 1;
+    }
+
+    /// This voter links anew, as a guest.
+    pub fn retire(&mut self, now: Time, outputs: &mut Outputs) {
+        self.learn(now, News::Retired);
+        for connection in self.links.connections().into_iter().chain(self.admission.connections()) {
+            outputs.push(Output::Close(connection));
+            self.admission.take(connection);
+            self.unlink(now, connection);
         }
     }
 
@@ -182,12 +207,21 @@ impl Mesh {
         outputs: &mut Outputs,
     ) {
         let Some((link, sent)) = self.links.pinged(now, connection, &ping) else { return };
-        let is_live = link.is_live();
+        let (is_live, is_voter) = (link.is_live(), link.contact.is_voter);
         if is_first && sent.is_some() {
             outputs.push(Output::Event(Event::Linked(link.contact.profile.clone())));
             self.dialer.proved(connection.peer);
         }
-        if self.config.voters.contains(connection.peer) {
+        if is_voter {
+            let stage = ping.status.stage;
+            if self
+                .config
+                .voters
+                .linked()
+                .any(|(id, known)| id == connection.peer && known.stage != stage)
+            {
+                self.learn(now, News::Stage(connection.peer, stage));
+            }
             ping.addresses.iter().for_each(|(id, address)| self.dialer.hint(now, *id, *address));
             self.reports.extend(ping.wall.map(|wall| (connection, Report::Clock(wall))));
         }
@@ -206,26 +240,48 @@ impl Mesh {
         if !pending.greeted {
             admission::greet(now, &self.config, connection, outputs);
         }
-        let (peer, checked) = (connection.peer, admission::check(&self.config, connection, hello));
-        let is_voter = self.config.voters.contains(peer);
-        let names_other_voters =
-            checked.as_ref().is_err_and(|why| why.refusal == Some(Cause::Voters));
-        if is_voter && (checked.is_ok() || names_other_voters) {
+        let (peer, stance) =
+            (connection.peer, admission::stance_of(hello, pending.service.is_some()));
+        let (checked, own) = (
+            admission::check(&self.config, connection, hello, &stance),
+            self.config.voters.own().clone(),
+        );
+        let is_ours =
+            checked.as_ref().map_or_else(|why| why.refusal == Some(Cause::Voters), |()| true);
+        if is_ours && stance.votes && self.config.voters.contains(peer) {
+            let names_other_voters =
+                own.declared.names(peer) && !own.declared.overlaps(&stance.declared);
             self.report(connection, Report::Greeted { lease: hello.lease, names_other_voters });
         }
+        let is_inquiry = peer == ANY_VOTER || hello.receiver == ANY_VOTER;
+        let is_useless = !own.votes && !stance.votes;
+        if is_ours
+            && connection.dialled
+            && !own.votes
+            && (is_inquiry || is_useless || checked.is_err())
+        {
+            self.learn(now.monotonic, News::Hearsay(stance.clone()));
+        }
         checked?;
+        if is_inquiry {
+            outputs.push(Output::Close(connection));
+            return Ok(());
+        } else if is_useless {
+            return Err(Failure::lost("it is no voter"));
+        }
 
         let wanted = match self.links.get(peer, pending.service.as_ref()) {
             Some(link) => admission::replaces(&self.config, link, connection, hello)
                 .inspect_err(|_| outputs.note(Rare::SecondProcessRefused)),
             None => Ok(true),
         };
-        let wanted = wanted
-            .and_then(|wanted| self.check_room(pending.service.as_ref(), hello).map(|()| wanted));
+        let wanted = wanted.and_then(|wanted| {
+            self.check_room(pending.service.as_ref(), hello, stance.votes).map(|()| wanted)
+        });
         // The peer cannot know these reasons by itself.
         let goodbye = |failure: &Failure| Message::Goodbye(failure.reason.clone());
         if wanted.inspect_err(|failure| outputs.send(connection, goodbye(failure)))? {
-            self.link(now.monotonic, connection, pending, hello, outputs);
+            self.link(now.monotonic, connection, pending, (hello, stance), outputs);
         } else {
             outputs.push(Output::Close(connection));
         }
@@ -233,7 +289,12 @@ impl Mesh {
     }
 
     /// One service may have half of the guests. A shorter lease means more pings, and counts for more.
-    fn check_room(&self, service: Option<&Name>, hello: &Hello) -> Result<(), Failure> {
+    fn check_room(
+        &self,
+        service: Option<&Name>,
+        hello: &Hello,
+        is_voter: bool,
+    ) -> Result<(), Failure> {
         let (limit, id) = (self.config.max_guests, hello.sender.id);
         let weight =
             |lease: Duration| self.config.lease.as_millis().div_ceil(lease.as_millis()) as usize;
@@ -243,7 +304,7 @@ impl Mesh {
             .filter(|link| link.contact.profile.id != id);
         let share =
             others.map(|link| weight(link.contact.lease)).sum::<usize>() + weight(hello.lease);
-        let is_new = !self.config.voters.contains(id) && self.links.get(id, service).is_none();
+        let is_new = !is_voter && self.links.get(id, service).is_none();
         let reason = match service {
             _ if is_new && self.links.guests() >= limit => {
                 format!("the limit of {limit} guests is reached")
@@ -262,7 +323,7 @@ impl Mesh {
         now: Time,
         connection: Connection,
         Pending { address, service, .. }: Pending,
-        hello: &Hello,
+        (hello, stance): (&Hello, Stance),
         outputs: &mut Outputs,
     ) {
         let old =
@@ -273,6 +334,7 @@ impl Mesh {
             incarnation: hello.incarnation,
             lease: self.config.lease.min(hello.lease),
             understands: hello.understands,
+            is_voter: stance.votes,
             service,
         };
         let dial_serial = admission::dial_serial(connection, hello);
@@ -280,6 +342,9 @@ impl Mesh {
         if let Some(old) = old.and_then(|old| self.links.remove(old)) {
             outputs.push(Output::Close(old.contact.connection));
             self.report(old.contact.connection, Report::Superseded);
+            if old.contact.is_voter && !stance.votes {
+                self.learn(now, News::Unlinked(connection.peer));
+            }
             if old.contact.incarnation == hello.incarnation {
                 link.succeed(&old);
                 outputs.note(Rare::ConnectionSwapped);
@@ -290,10 +355,16 @@ impl Mesh {
         if contact.service.is_none() {
             self.drop_zookeeper(now, connection.peer, outputs);
         }
-        self.dialer.linked(&hello.sender);
+        let (is_voter, is_member) = (stance.votes, contact.service.is_none());
+        if is_voter {
+            self.learn(now, News::Linked(connection.peer, stance));
+        }
+        if is_member {
+            self.dialer.linked(&hello.sender);
+        }
         self.version += 1;
         self.report(connection, Report::Linked(contact));
-        if self.config.voters.contains(connection.peer) {
+        if is_voter {
             self.links.add_voter(now, link, self.config.votes());
             self.reports.extend(hello.wall.map(|wall| (connection, Report::Clock(wall))));
         } else {
@@ -403,31 +474,37 @@ impl Mesh {
             }
             return self.failed(now, peer, connection.dialled, failure, outputs);
         }
-        if self.links.on(connection).is_some() {
-            let is_news = |link: &Link| {
-                link.round_trip.is_some()
-                    && !self.config.voters.contains(peer)
-                    && link.contact.service.is_none()
-            };
-            if let Some(guest) = self.links.remove(connection).filter(is_news) {
-                outputs.push(Output::Event(Event::GuestGone(
-                    guest.contact.profile,
-                    failure.reason.clone(),
-                )));
+        if let Some(link) = self.unlink(now, connection) {
+            let Contact { profile, is_voter, service, .. } = link.contact;
+            if link.round_trip.is_some() && !is_voter && service.is_none() {
+                outputs.push(Output::Event(Event::GuestGone(profile, failure.reason.clone())));
             }
-            self.report(connection, Report::Unlinked);
         } else if self.zookeepers.get(&peer) == Some(&connection) {
             self.zookeepers.remove(&peer);
             self.report(connection, Report::ZooKeeperUnlinked);
+            self.dialer.unlinked(now, peer);
+            self.version += 1;
         } else {
             return;
         }
-        self.dialer.unlinked(now, peer);
-        self.version += 1;
         // When both ends dial at once, the loser's close can arrive before the winner's hello.
         if failure.refusal.is_some() || !self.admission.has(peer) {
             self.failed(now, peer, true, failure, outputs);
         }
+    }
+
+    fn unlink(&mut self, now: Time, connection: Connection) -> Option<Link> {
+        self.links.on(connection)?;
+        let link = self.links.remove(connection)?;
+        self.report(connection, Report::Unlinked);
+        self.version += 1;
+        if link.contact.service.is_none() {
+            self.dialer.unlinked(now, connection.peer);
+        }
+        if link.contact.is_voter {
+            self.learn(now, News::Unlinked(connection.peer));
+        }
+        Some(link)
     }
 
     /// `authentic` is false for a stranger's dial, which says nothing about the voter of that id.

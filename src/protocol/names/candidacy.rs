@@ -36,6 +36,8 @@ enum Stage {
         epoch: Epoch,
         grants: Vec<SessionNumber>,
         basis: Basis,
+        /// As of its beginning.
+        relabellings: u64,
     },
     /// Also after its backing has lapsed, until no application works any more.
     Holding {
@@ -180,7 +182,7 @@ impl Candidacy {
         granted: Epoch,
         step: &mut Step,
     ) {
-        let (backings, voters) = (&mut step.uplinks.backings, &step.config.voters);
+        let backings = &mut step.uplinks.backings;
         match &mut self.stage {
             Stage::Claiming { epoch, grants, .. } if *epoch == granted => {
                 backings.add_grant(grants, session);
@@ -190,7 +192,7 @@ impl Candidacy {
                 // A hold that has lapsed stays so, whatever comes late.
                 let Some(mut grants) = backings.grants(*backing).map(<[_]>::to_vec) else { return };
                 backings.add_grant(&mut grants, session);
-                if let Some(new) = backings.join(step.now, &grants, voters) {
+                if let Some(new) = backings.join(step.now, &grants) {
                     backings.leave(core::mem::replace(backing, new));
                 }
             }
@@ -199,9 +201,10 @@ impl Candidacy {
     }
 
     fn try_to_lead(&mut self, name: &Name, step: &mut Step) {
-        if let Stage::Claiming { epoch, ref grants, .. } = self.stage
-            && let Some(backing) = step.uplinks.backings.join(step.now, grants, &step.config.voters)
-        {
+        let Stage::Claiming { epoch, ref grants, relabellings, .. } = self.stage else { return };
+        if relabellings != step.uplinks.backings.relabellings() {
+            self.release(name, step);
+        } else if let Some(backing) = step.uplinks.backings.join(step.now, grants) {
             self.stage = Stage::Holding { epoch, backing, handover: None };
             (self.seen, self.is_yielding, self.appointed_until) =
                 ((epoch, true), false, Time::default());
@@ -276,14 +279,15 @@ impl Candidacy {
         }
     }
 
-    fn begin_claim(&mut self, basis: Basis) -> Epoch {
+    fn begin_claim(&mut self, basis: Basis, step: &Step) -> Epoch {
         self.spent = self.spent.saturating_add(1);
-        self.stage = Stage::Claiming { epoch: self.spent, grants: Vec::new(), basis };
+        let relabellings = step.uplinks.backings.relabellings();
+        self.stage = Stage::Claiming { epoch: self.spent, grants: Vec::new(), basis, relabellings };
         self.spent
     }
 
     fn claim(&mut self, name: &Name, basis: Basis, step: &mut Step) {
-        let epoch = self.begin_claim(basis);
+        let epoch = self.begin_claim(basis, step);
         step.uplinks.tell(&Request::Claim { name: name.clone(), epoch, established: false });
     }
 
@@ -391,7 +395,7 @@ impl Candidacy {
             && step.uplinks.is_eligible();
         let tries = may_try.then(|| {
             self.spent = self.spent.max(step.floor);
-            self.begin_claim(Basis::Try)
+            self.begin_claim(Basis::Try, step)
         });
         self.told = Some(bid);
         step.uplinks.tell(&Request::Bid { name: name.clone(), bid, tries });

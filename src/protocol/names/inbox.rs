@@ -19,10 +19,8 @@ impl Names {
     ) {
         let now = step.now.monotonic;
         match (report, link) {
-            (Report::Linked(contact), _)
-                if contact.understands.names && step.config.voters.contains(connection.peer) =>
-            {
-                self.bidder.uplinks.add(contact, Time::default());
+            (Report::Linked(contact), _) if contact.understands.names && contact.is_voter => {
+                self.bidder.uplinks.add(contact, Time::default(), step.config);
             }
             (Report::Pinged { echoed, status, .. }, Some((contact, is_live))) => {
                 self.registry
@@ -34,9 +32,12 @@ impl Names {
                 if let Some(grantor) = step.grantor {
                     grantor.ceiling().keep_up_with(step.now, status.allowance);
                 }
+                let is_relabelled = self.relabel(session, connection.peer, step);
                 if let Some(sent) = echoed {
-                    self.bidder.uplinks.backings.echoed(session, sent, lease, &step.config.voters);
-                    self.reconsider(false, step);
+                    self.bidder.uplinks.backings.echoed(session, sent, lease);
+                }
+                if echoed.is_some() || is_relabelled {
+                    self.reconsider(is_relabelled, step);
                 }
             }
             (Report::Silent, _) => {
@@ -76,7 +77,7 @@ impl Names {
                     if !carries.is_empty() {
                         step.outputs.note(Rare::SessionCarried);
                     }
-                    if let Some(uplink) = bidder.uplinks.opened(connection, &carries, config) {
+                    if let Some(uplink) = bidder.uplinks.opened(connection, &carries) {
                         self.follower
                             .topics()
                             .for_each(|topic| uplink.pipe.push(Request::Subscribe(topic)));

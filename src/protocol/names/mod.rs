@@ -27,7 +27,7 @@ pub use plan::{Plan, plan};
 use self::{bidder::Bidder, follower::Follower, registry::Registry, shards::Shards};
 use super::{
     Abilities, Census, Config, Connection, Denial, Epoch, Leader, Member, Message, Name, NodeId,
-    Now, Obstacle, Request, StepDown, Successor, Time, Topic,
+    Now, Obstacle, Request, SessionNumber, StepDown, Successor, Time, Topic,
     ending::Circumstances,
     io::{Contact, Outputs},
     lease::Grantor,
@@ -92,11 +92,14 @@ impl Names {
             incarnation: config.incarnation,
             lease: config.lease,
             understands: Abilities { names: true },
+            is_voter: true,
             service: None,
         });
         let mut bidder = Bidder::default();
         // Promises to itself need no renewal: they end with this process, and the next one waits.
-        loopback.iter().for_each(|contact| bidder.uplinks.add(contact.clone(), Time::NEVER));
+        loopback
+            .iter()
+            .for_each(|contact| bidder.uplinks.add(contact.clone(), Time::NEVER, config));
         Self {
             bidder,
             follower: Follower::default(),
@@ -251,6 +254,29 @@ impl Names {
     /// The node has come to be absent from all elections, or no longer is.
     pub fn review_bids(&mut self) {
         self.bidder.sweep.begin();
+    }
+
+    /// Returns whether that voter's lists have changed.
+    fn relabel(&mut self, session: SessionNumber, voter: NodeId, step: &Step) -> bool {
+        let backings = &mut self.bidder.uplinks.backings;
+        let before = backings.relabellings();
+        backings.relabel(session, step.config.voters.label(voter));
+        backings.relabellings() != before
+    }
+
+    /// This voter's own lists have changed, or it has become a guest.
+    pub fn review_own_vote(&mut self, step: &mut Step) {
+        let Some(connection) = self.loopback.as_ref().map(|own| own.connection) else { return };
+        let Some(session) = self.bidder.uplinks.on(connection).map(|own| own.number) else {
+            return;
+        };
+        self.relabel(session, connection.peer, step);
+        if !step.config.votes() {
+            (self.registry, self.loopback) = (None, None);
+            self.bidder.uplinks.remove(connection);
+            self.bidder.uplinks.backings.forget(session);
+        }
+        self.reconsider(true, step);
     }
 
     /// Gives the connections whose sessions have run out.

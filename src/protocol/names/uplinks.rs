@@ -47,12 +47,12 @@ pub struct Uplinks {
 
 impl Uplinks {
     /// `until` is how long it counts without an echo.
-    pub fn add(&mut self, contact: Contact, until: Time) {
+    pub fn add(&mut self, contact: Contact, until: Time, config: &Config) {
         self.last_number += 1;
         let (number, voter, mut pipe) = (self.last_number, contact.profile.id, Pipe::default());
         let earlier = self.backings.earlier(voter).rev().take(CARRIED).collect();
         pipe.push(Request::Open { session: number, earlier });
-        self.backings.open(number, voter, until);
+        self.backings.open(number, voter, config.voters.label(voter).clone(), until);
         self.all.push(Uplink {
             number,
             lease: contact.lease,
@@ -118,7 +118,6 @@ impl Uplinks {
         &mut self,
         connection: Connection,
         carries: &[SessionNumber],
-        config: &Config,
     ) -> Option<&mut Uplink> {
         let uplink = self
             .all
@@ -127,7 +126,7 @@ impl Uplinks {
         uplink.stage = Stage::Holds;
         uplink.sweep.begin();
         uplink.pipe.push_urgent(Request::Eligible(self.is_eligible));
-        self.backings.carry(uplink.number, carries, &config.voters);
+        self.backings.carry(uplink.number, carries);
         Some(uplink)
     }
 

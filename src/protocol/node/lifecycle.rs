@@ -2,7 +2,8 @@
 
 use core::time::Duration;
 
-use crate::protocol::{Config, Output, Rare, Time, io::Outputs};
+use super::Node;
+use crate::protocol::{Config, Output, Rare, Time, io::Outputs, lease::Grantor};
 
 /// How long past its start-up wait a node without a majority holds back its readiness.
 const READY_ALONE: Duration = Duration::from_secs(5);
@@ -67,6 +68,40 @@ impl Lifecycle {
         match self {
             Self::Starting { ready_alone_at: at } | Self::Lingering { until: at } if at > now => at,
             _ => Time::NEVER,
+        }
+    }
+}
+
+impl Node {
+    pub(super) fn become_ready(&mut self) {
+        let (now, survey, voters) = (self.now.monotonic, self.survey(), &self.config.voters);
+        let can_take_part = !self.is_ready()
+            && self.grantor.as_ref().is_none_or(Grantor::can_grant)
+            && self.names.has_answered_holders()
+            && !self.mesh.is_refused(now);
+        if !can_take_part {
+            return;
+        }
+        if self.config.votes() && voters.own_label().previous.is_some() {
+            let linked: Vec<_> = survey.linked_voters().collect();
+            if voters.own().declared.is_ready(self.config.me.id, &linked) {
+                self.lifecycle.become_ready(now, true);
+            }
+            return;
+        }
+        let reaches_majority = voters.suffice(survey.linked_voters());
+        if !(reaches_majority && self.config.is_named() && !survey.voters_understand_names()) {
+            self.lifecycle.become_ready(now, reaches_majority);
+        }
+    }
+
+    pub(super) fn leave(&mut self) {
+        if !self.has_tenure() {
+            let survey = self.survey();
+            let is_needed = survey.leader().is_none() && survey.expects_leader()
+                || self.grantor.as_ref().is_some_and(Grantor::is_writing)
+                || self.names.has_unsent();
+            self.lifecycle.leave(self.now.monotonic, is_needed, &mut self.outputs);
         }
     }
 }

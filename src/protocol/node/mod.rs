@@ -1,25 +1,27 @@
 //! One node: routes inputs to the rooms, and collects their outputs and the next deadline.
 
+mod change;
 mod exchange;
 mod lifecycle;
 mod own;
+mod routing;
 mod survey;
 mod view;
 
 use std::sync::Arc;
 
+pub use change::VoterChange;
 pub use view::{Census, View};
 
-use self::{lifecycle::Lifecycle, own::Own, survey::Survey};
+use self::{change::Hearing, lifecycle::Lifecycle, own::Own, survey::Survey};
 use super::{
-    Config, Connection, Epoch, Input, Member, Message, Name, NodeId, Now, Obstacle, Output, Rare,
-    Standing, StepDown, Stored, Successor, Time, Topic,
+    Config, Epoch, Input, Member, Name, NodeId, Now, Obstacle, Output, Rare, Standing, Stored,
+    Time, Topic,
     campaign::Campaigns,
     ending::{Circumstances, Pauses},
     fle::{self, Election},
-    io::{Outputs, Report},
+    io::Outputs,
     lease::Grantor,
-    member::find_successor,
     mesh::Mesh,
     names::{self, Names},
     offer::{Offer, Progress, Want},
@@ -50,6 +52,7 @@ pub struct Node {
     lifecycle: Lifecycle,
     own: Own,
     pauses: Pauses,
+    hearing: Hearing,
     /// What the campaigns, and the readers of all elections, were last told of the ensemble's.
     offered: Option<Offer>,
     shown: Option<(NodeId, Epoch)>,
@@ -75,6 +78,7 @@ impl Node {
             lifecycle: Lifecycle::new(time, &config),
             own: Own::new(now, &config),
             pauses: Pauses::default(),
+            hearing: Hearing::default(),
             offered: None,
             shown: None,
             has_more_to_do: false,
@@ -82,6 +86,7 @@ impl Node {
             published: Outputs::default(),
             config,
         };
+        node.adopt_stored_stage();
         if node.config.is_named() {
             node.in_names(|names, step| {
                 names.subscribe(Topic::Name(step.config.election.clone()), step)
@@ -137,6 +142,7 @@ impl Node {
             .min(self.names.deadline(self.now, &self.config))
             .min(self.campaigns.deadline(self.now))
             .min(self.zookeeper.deadline())
+            .min(self.hearing.retires_at.unwrap_or(Time::NEVER))
             .min(self.lifecycle.deadline(now))
             .min(self.own.refused.map_or(Time::NEVER, |(_, retry_at)| retry_at))
             .min(if self.has_more_to_do { self.now.at_once() } else { Time::NEVER })
@@ -218,9 +224,10 @@ impl Node {
         }
     }
 
-    /// How many voters this node is linked to, itself and ZooKeeper servers included.
+    /// How many voters of the list this node is linked to, itself and ZooKeeper servers included.
     pub fn linked_voters(&self) -> usize {
-        self.survey().linked_voters().count()
+        let list = &self.config.voters.own_label().list;
+        self.survey().linked_voters().filter(|id| list.contains(*id)).count()
     }
 
     /// Every voter and guest that this node knows: voters first, by id.
@@ -379,83 +386,14 @@ impl Node {
         self.route_reports();
     }
 
-    fn route_reports(&mut self) {
-        let (now, circumstances) = (self.now.monotonic, self.circumstances());
-        while let Some((connection, report)) = self.mesh.next_report() {
-            self.in_election(|election, step| election.hear(connection, &report, step));
-            let (peer, is_member) =
-                (connection.peer, self.election.peers().on(connection).is_some());
-            if let (Report::Unlinked, Some(grantor)) = (&report, &mut self.grantor) {
-                grantor.note_clock(now, peer, None);
-            }
-            match (report, &mut self.grantor) {
-                (Report::Greeted { lease, names_other_voters: true }, Some(grantor)) => {
-                    grantor.note_other_list(now, lease)
-                }
-                (Report::Greeted { lease, .. }, Some(grantor)) => grantor.note_peer_lease(lease),
-                (Report::Clock(wall), Some(grantor)) => grantor.note_clock(now, peer, Some(wall)),
-                (Report::Received(Message::StepDown(request)), _) if is_member => {
-                    self.step_down(Some(connection), request)
-                }
-                (Report::Received(Message::Declined(declined)), _)
-                    if self.config.voters.contains(peer) =>
-                {
-                    self.outputs.push(Output::Declined(self.config.ensemble.clone(), declined));
-                }
-                (Report::ZooKeeperLinked(first), _) => {
-                    self.zookeeper.insert(now, &self.config, connection, first)
-                }
-                (Report::ZooKeeperVoted(vote), _) => {
-                    self.zookeeper.received(now, &self.config, peer, vote)
-                }
-                (Report::ZooKeeperUnlinked, _) => self.zookeeper.remove(peer),
-                (report, grantor) => {
-                    let link =
-                        self.mesh.link_on(connection).map(|link| (&link.contact, link.is_live()));
-                    let mut step = names::Step {
-                        now: self.now,
-                        config: &self.config,
-                        grantor,
-                        outputs: &mut self.outputs,
-                        circumstances,
-                    };
-                    self.names.hear(connection, report, link, &mut step);
-                }
-            }
-        }
-    }
-
-    /// A voter looks the successor up, since only voters know every member.
-    fn step_down(&mut self, from: Option<Connection>, mut request: StepDown) {
-        if let (Successor::Named(name), true) = (&request.successor, self.config.votes())
-            && self.survey().leader().is_some_and(|leader| leader.epoch == request.epoch)
-        {
-            match (find_successor(&self.survey().candidates(), name), from) {
-                (Ok(id), _) => request.successor = Successor::Checked(id),
-                (Err(declined), Some(from)) => {
-                    return self.outputs.send(from, Message::Declined(declined));
-                }
-                (Err(declined), None) => {
-                    return self
-                        .outputs
-                        .push(Output::Declined(self.config.ensemble.clone(), declined));
-                }
-            }
-        }
-        self.in_election(|election, step| election.step_down(request, from.is_none(), step));
-    }
-
     /// Draws every consequence of the present state, and sends what follows from it.
     fn advance(&mut self) {
         let now = self.now.monotonic;
+        let is_awaited = self.names.is_awaited() || self.change_awaits_floor();
         if let Some(grantor) = &mut self.grantor {
-            grantor.raise_to_clocks(
-                self.now,
-                &self.config,
-                self.names.is_awaited(),
-                &mut self.outputs,
-            );
+            grantor.raise_to_clocks(self.now, &self.config, is_awaited, &mut self.outputs);
         }
+        self.advance_change();
         self.campaigns.advance(self.now);
         self.exchange();
         self.in_names(Names::advance);
@@ -484,29 +422,5 @@ impl Node {
     fn ping(&mut self) {
         let (status, audience) = self.in_election(|election, step| election.announce(step));
         self.mesh.ping(self.now, &status, audience, &mut self.outputs);
-    }
-
-    fn become_ready(&mut self) {
-        let (now, survey) = (self.now.monotonic, self.survey());
-        if !self.is_ready()
-            && self.grantor.as_ref().is_none_or(Grantor::can_grant)
-            && self.names.has_answered_holders()
-            && !self.mesh.is_refused(now)
-        {
-            let reaches_majority = self.config.voters.suffice(survey.linked_voters());
-            if !(reaches_majority && self.config.is_named() && !survey.voters_understand_names()) {
-                self.lifecycle.become_ready(now, reaches_majority);
-            }
-        }
-    }
-
-    fn leave(&mut self) {
-        if !self.has_tenure() {
-            let survey = self.survey();
-            let is_needed = survey.leader().is_none() && survey.expects_leader()
-                || self.grantor.as_ref().is_some_and(Grantor::is_writing)
-                || self.names.has_unsent();
-            self.lifecycle.leave(self.now.monotonic, is_needed, &mut self.outputs);
-        }
     }
 }

@@ -2,7 +2,8 @@
 
 use super::View;
 use crate::protocol::{
-    Config, Disk, Epoch, Leader, Member, NodeId, Notification, Rank, ServerState, Time,
+    ANY_VOTER, Config, Disk, Epoch, Label, Leader, List, Member, NodeId, Notification, Rank,
+    ServerState, Time,
     fle::Election,
     lease::Grantor,
     mesh::{Link, Mesh},
@@ -116,9 +117,7 @@ impl Survey<'_> {
         self.with_troubles(|| {
             if !self.voters_understand_names() {
                 let links = self.mesh.links().map(|link| &link.contact);
-                let old = links.filter(|peer| {
-                    self.config.voters.contains(peer.profile.id) && !peer.understands.names
-                });
+                let old = links.filter(|peer| peer.is_voter && !peer.understands.names);
                 let old: Vec<_> = old.map(|voter| &*voter.profile.name).collect();
                 format!(
                     "too few voters know of named elections; upgrade {}",
@@ -137,15 +136,31 @@ impl Survey<'_> {
         self.config.voters.suffice(self.names.able_voters())
     }
 
+    fn shortage(&self) -> String {
+        let voters = &self.config.voters;
+        let linked = |list: &List| self.linked_voters().filter(|id| list.contains(*id)).count();
+        let mut lists = self
+            .linked_voters()
+            .map(|id| voters.label(id))
+            .chain([voters.own_label()])
+            .flat_map(Label::lists);
+        let list =
+            lists.find(|list| linked(list) < list.majority()).unwrap_or(&voters.own_label().list);
+        let (linked, all, needed) = (linked(list), list.ids().len(), list.majority());
+        match voters.own_label() {
+            _ if all == 0 => "no voter has answered".to_owned(),
+            Label { list: own, previous: None } if own == list => {
+                format!("linked to {linked} of {all} voters, {needed} needed")
+            }
+            _ => format!("linked to {linked} of the voters {list:?}, {needed} needed"),
+        }
+    }
+
     /// Adds what is wrong with any voter. Without a majority, no other reason matters.
     fn with_troubles(&self, reason: impl FnOnce() -> String) -> String {
         let voters = &self.config.voters;
-        let mut parts = vec![if voters.suffice(self.linked_voters()) {
-            reason()
-        } else {
-            let (linked, all) = (self.linked_voters().count(), voters.ids().len());
-            format!("linked to {linked} of {all} voters, {} needed", voters.majority())
-        }];
+        let mut parts =
+            vec![if voters.suffice(self.linked_voters()) { reason() } else { self.shortage() }];
         let others = self.election.peers().voters();
         let others =
             others.filter_map(|voter| Some((&*voter.contact.profile.name, voter.standing?.disk)));
@@ -181,40 +196,45 @@ impl Survey<'_> {
         let linked = |link: &Link| {
             let (profile, peer) =
                 (link.contact.profile.clone(), self.election.peers().on(link.contact.connection));
+            let voter = link.contact.is_voter;
             let member = match peer.and_then(|peer| peer.standing) {
                 _ if !link.is_live() => {
-                    return Member::new(profile, false, "connected, but its echoes do not arrive");
+                    return Member {
+                        voter,
+                        ..Member::new(profile, false, "connected, but its echoes do not arrive")
+                    };
                 }
                 Some(heard) => Member::standing(profile, heard),
                 None => Member::new(profile, true, "its certificate is for one service"),
             };
-            Member { round_trip: link.round_trip, ..member }
+            Member { voter, round_trip: link.round_trip, ..member }
         };
         let servers = self.zookeeper.servers().filter_map(|(id, round_trip)| {
             Some(Member {
+                voter: true,
                 round_trip,
                 ..Member::new(self.config.voters.get(id)?.clone(), true, "a ZooKeeper server")
             })
         });
-        let own = self
-            .election
-            .announced_standing()
-            .map(|own| Member::standing(self.config.me.clone(), own));
-        let absent =
-            self.mesh.absent().map(|(profile, reason)| Member::new(profile.clone(), false, reason));
-        let all = own
-            .into_iter()
+        let own = self.election.announced_standing();
+        let own = own.map(|own| Member {
+            voter: self.config.votes(),
+            ..Member::standing(self.config.me.clone(), own)
+        });
+        let absent = self.mesh.absent().filter(|(profile, _)| profile.id != ANY_VOTER);
+        let absent = absent.map(|(profile, reason)| Member {
+            voter: true,
+            ..Member::new(profile.clone(), false, reason)
+        });
+        own.into_iter()
             .chain(self.mesh.links().filter(is_wanted).map(linked))
             .chain(servers)
-            .chain(absent);
-        all.map(|member| Member { voter: self.config.voters.contains(member.profile.id), ..member })
+            .chain(absent)
     }
 
     /// The members of a named election: the voters, and the bidders that one of those has listed.
     pub fn with_voters(&self, mut bidders: Vec<Member>) -> Vec<Member> {
-        let voters = self
-            .members_where(|link| self.config.voters.contains(link.contact.profile.id))
-            .filter(|member| member.voter);
+        let voters = self.members_where(|link| link.contact.is_voter).filter(|member| member.voter);
         let mut members: Vec<_> = voters
             .map(|voter| {
                 let place = bidders.iter().position(|bidder| bidder.profile.id == voter.profile.id);

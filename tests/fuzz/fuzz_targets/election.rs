@@ -6,7 +6,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use electd::{
     protocol::{
         Abilities, Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now,
-        Profile, Time,
+        Profile, Time, Declared, Voter, Voters,
     },
     wire,
 };
@@ -17,6 +17,10 @@ fn profile(id: i64) -> Arc<Profile> {
     Arc::new(Profile { id, ..Profile::default() })
 }
 
+fn list(ids: impl Iterator<Item = i64>) -> Vec<Voter> {
+    ids.map(|id| Voter { profile: profile(id), endpoint: "".into() }).collect()
+}
+
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
     let election = if steps.len().is_multiple_of(2) { "" } else { "a" };
     let config = Config {
@@ -25,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         service: None,
         me: profile(2),
         incarnation: 0,
-        voters: (1..=3).map(profile).collect(),
+        voters: Voters::new(2, Arc::new(Declared { voters: list(1..=3), previous: list(3..=steps.len() as i64 % 6) })),
         lease: LEASE,
         drain_timeout: LEASE,
         epoch_floor: 0,
@@ -65,6 +69,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
                     serial: 0,
                     wall: None,
                     understands: Abilities { names: true },
+                    stance: None,
                 };
                 Some(Input::Received(connection, Message::Hello(Box::new(hello))))
             }
@@ -78,6 +83,6 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         election.publish(now, &mut view);
         while election.next_output().is_some() {}
         assert!(election.deadline() > now.monotonic, "it would spin");
-        drop(election.members());
+        drop((election.members(), election.voter_change()));
     }
 });

@@ -33,6 +33,7 @@ pub fn hello(election: &str, id: i64, name: &str, lease: Duration) -> Message {
         serial: 1,
         wall: None,
         understands: Default::default(),
+        stance: None,
     }))
 }
 

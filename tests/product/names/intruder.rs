@@ -4,7 +4,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use electd::protocol::{
     Abilities, Batch, Bid, Disk, Echo, Hello, Message, Notice, Notification, Ping, Precedence,
-    Profile, Request, Standing, Status, Time,
+    Profile, Request, Stage, Standing, Status, Time,
 };
 
 use crate::harness::{Cluster, peer::Peer, soon};
@@ -45,6 +45,7 @@ impl Intruder {
             serial: 1,
             wall: Some(1 << 48),
             understands: Abilities { names: true },
+            stance: None,
         })))
         .await;
         let standing = Standing {
@@ -64,6 +65,8 @@ impl Intruder {
                 allowance: 1 << 52,
                 stored_lease: Some(Duration::ZERO),
                 ended: None,
+                stage: Stage::InForce,
+                named_epoch: Some(1 << 52),
             },
             notices: VecDeque::new(),
         }

@@ -52,3 +52,9 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A shard has had no holder for a minute. `electd list` shows which.
+      - alert: ElectdVoterChangeStuck
+        expr: max by (namespace, electd_election) (electd_voter_change_pending) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The voters have been between two lists for 30 minutes. `electd status` says what they wait for.
