@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     Batch, Claim, Disk, Ending, Epoch, Grant, NodeId, Notice, Now, Profile, Refusal, Release,
-    Request, Stage, Stance, Tenure, Time, named_message::Item,
+    Request, Stage, Stance, Tenure, Time, Voter, named_message::Item,
 };
 
 /// A candidate's place in the vote order: the fields compare in turn, and the greater wins.
@@ -197,7 +197,7 @@ pub struct Status {
     /// On a voter that is past its start-up wait and knows it: the highest named epoch that it may have granted.
     pub named_epoch: Option<Epoch>,
     /// Why the last leadership ended, for a while after it has. It goes ahead of the release.
-    pub ended: Option<Ending>,
+    pub ended: Option<Arc<Ending>>,
 }
 
 /// Sent every beat on every link.
@@ -284,6 +284,8 @@ pub enum Message {
     Goodbye(String),
     Requests(Batch<Request>),
     Notices(Batch<Notice>),
+    /// From a voter to a guest: another voter has this address now.
+    Moved(Voter),
 }
 
 impl Message {

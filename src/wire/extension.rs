@@ -37,6 +37,7 @@ const DECLINED: u8 = 7;
 const GOODBYE: u8 = 8;
 const REQUESTS: u8 = 9;
 const NOTICES: u8 = 10;
+const MOVED: u8 = 11;
 
 const OBSTACLES: [(Obstacle, ping::Obstacle); 6] = [
     (Obstacle::Never, ping::Obstacle::Never),
@@ -85,6 +86,7 @@ pub(super) fn encode(message: &Message, buffer: &mut BytesMut) {
         Message::Declined(declined) => seal(DECLINED, encode_declined(declined), buffer),
         Message::Requests(batch) => seal(REQUESTS, named::encode_requests(batch), buffer),
         Message::Notices(batch) => seal(NOTICES, named::encode_notices(batch), buffer),
+        Message::Moved(voter) => seal(MOVED, stance::encode_voter(voter), buffer),
         Message::Goodbye(reason) => seal(GOODBYE, peer::Goodbye { reason: reason.clone() }, buffer),
     }
 }
@@ -121,7 +123,7 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         obstacle: encode_obstacle(ping.status.standing.obstacle),
         allowance: ping.status.allowance,
         stored_lease: ping.status.stored_lease.map(nanoseconds),
-        ended: ping.status.ended.as_ref().map(encode_ending),
+        ended: ping.status.ended.as_deref().map(encode_ending),
         accepted: ping.status.accepted,
         stage: stance::encode_stage(ping.status.stage),
         named_epoch: ping.status.named_epoch,
@@ -204,6 +206,7 @@ pub(super) fn decode(trailer: &[u8]) -> Result<Option<Message>, Error> {
         DECLINED => Message::Declined(decode_declined(&open(payload)?)?),
         REQUESTS => Message::Requests(named::decode_requests(open(payload)?)?),
         NOTICES => Message::Notices(named::decode_notices(open(payload)?)?),
+        MOVED => Message::Moved(stance::decode_voter(open(payload)?)?),
         GOODBYE => Message::Goodbye(text(&open::<peer::Goodbye>(payload)?.reason, MAX_REASON)?),
         _ => return Ok(None),
     }))
@@ -255,7 +258,7 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
                 granting: ping.granting,
                 disk,
             },
-            ended: ping.ended.map(decode_ending).transpose()?,
+            ended: ping.ended.map(decode_ending).transpose()?.map(Arc::new),
             accepted: ping.accepted,
             stage: stance::decode_stage(ping.stage),
             named_epoch: ping.named_epoch,

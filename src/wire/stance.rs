@@ -35,31 +35,32 @@ pub(super) fn decode_stage(stage: i32) -> Stage {
     }
 }
 
+pub(super) fn encode_voter(voter: &Voter) -> stance::Voter {
+    stance::Voter { id: voter.profile.id, endpoint: voter.endpoint.to_string() }
+}
+
+pub(super) fn decode_voter(stance::Voter { id, endpoint }: stance::Voter) -> Result<Voter, Error> {
+    let name = text(&endpoint, ENDPOINT)?;
+    if id < 0 {
+        return Err(Error::Extension("a voter's id is negative".to_owned()));
+    }
+    Ok(Voter {
+        endpoint: name.as_str().into(),
+        profile: Arc::new(Profile { id, name, address: String::new() }),
+    })
+}
+
 pub(super) fn encode(Stance { declared, stage, votes }: &Stance) -> peer::Stance {
-    let entry = |voter: &Voter| stance::Voter {
-        id: voter.profile.id,
-        endpoint: voter.endpoint.to_string(),
-    };
     peer::Stance {
-        voters: declared.voters.iter().map(entry).collect(),
-        previous_voters: declared.previous.iter().map(entry).collect(),
+        voters: declared.voters.iter().map(encode_voter).collect(),
+        previous_voters: declared.previous.iter().map(encode_voter).collect(),
         stage: encode_stage(*stage),
         votes: *votes,
     }
 }
 
 pub(super) fn decode(stance: peer::Stance) -> Result<Stance, Error> {
-    let entry = |stance::Voter { id, endpoint }| {
-        let name = text(&endpoint, ENDPOINT)?;
-        if id < 0 {
-            return Err(Error::Extension("a voter's id is negative".to_owned()));
-        }
-        Ok(Voter {
-            endpoint: name.as_str().into(),
-            profile: Arc::new(Profile { id, name, address: String::new() }),
-        })
-    };
-    let list = |entries| few(entries)?.into_iter().map(entry).collect::<Result<_, _>>();
+    let list = |entries| few(entries)?.into_iter().map(decode_voter).collect::<Result<_, _>>();
     let declared =
         Declared { voters: list(stance.voters)?, previous: list(stance.previous_voters)? };
     Ok(Stance {

@@ -132,16 +132,33 @@ fn a_change_of_voters_can_be_given_up_only_before_it_is_committed() {
     for (stage, expected) in [
         (
             Stage::Proposed,
-            ["InForce", "Proposed", "put the old one in `previous_voters`", "Proposed"],
+            [
+                "InForce",
+                "Proposed",
+                "put the old one in `previous_voters`",
+                "Proposed",
+                "not [1, 2]",
+            ],
         ),
-        (Stage::Joining, ["InForce", "Joining", "keep `previous_voters`", "Joining"]),
+        (Stage::Joining, ["does not know", "Joining", "does not know", "Joining", "does not know"]),
         (
             Stage::Committed,
-            ["finish that change", "Committed", "keep `previous_voters`", "finish that change"],
+            [
+                "finish that change",
+                "Committed",
+                "keep `previous_voters`",
+                "finish that change",
+                "finish that change",
+            ],
         ),
-        (Stage::InForce, ["[1, 2, 3, 4, 5], not [1, 2, 3]", "InForce", "InForce", "not [2, 3, 4]"]),
+        (
+            Stage::InForce,
+            ["[1, 2, 3, 4, 5], not [1, 2, 3]", "InForce", "InForce", "not [2, 3, 4]", "Proposed"],
+        ),
     ] {
-        for (settings, expected) in [&back, &on, &hasty, &aside].into_iter().zip(expected) {
+        for (settings, expected) in
+            [&back, &on, &hasty, &aside, &opener(1..=2, 1..=5)].into_iter().zip(expected)
+        {
             let directory = tempfile::tempdir().unwrap();
             Store::open(directory.path(), on.clone())
                 .unwrap()

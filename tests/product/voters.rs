@@ -158,13 +158,29 @@ async fn a_guest_needs_one_voter_to_begin_and_follows_one_that_moves() {
     declare(&mut cluster, GUEST, &[2], &[]);
     cluster[GUEST].start();
     cluster[GUEST].linked_to(3, true).await;
-    cluster[3].kill();
-    cluster[GUEST].linked_to(3, false).await;
-    cluster[3].peer = cluster[4].peer.clone();
-    for id in [3, 1] {
+    // Nobody else is given a new address before the second has moved too.
+    for (id, free) in [(3, 4), (2, 5)] {
+        cluster[id].kill();
+        cluster[GUEST].linked_to(id, false).await;
+        cluster[id].peer = cluster[free].peer.clone();
         roll(&mut cluster, id, &[1, 2, 3], &[]).await;
+        cluster[GUEST].linked_to(id, true).await;
     }
-    cluster[2].kill();
-    cluster[GUEST].linked_to(3, true).await;
     until("its lead", async || cluster[1].client().reelect(Some("8"), None).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_guest_finds_voters_that_have_all_moved_behind_its_one_address() {
+    let mut cluster = started(&[1, 2, 3], "1s").await;
+    let entrance = cluster[1].peer.clone();
+    cluster[GUEST].set("voters", &entrance).start();
+    let (_, epoch) = cluster.agreed_above(0).await;
+    (1..=3).for_each(|id| cluster[id].kill());
+    let addresses = [cluster[4].peer.clone(), entrance, cluster[5].peer.clone()];
+    (1..=3).zip(addresses).for_each(|(id, address)| cluster[id].peer = address);
+    for id in 1..=3 {
+        declare(&mut cluster, id, &[1, 2, 3], &[]);
+        cluster[id].start();
+    }
+    cluster.agreed_above(epoch).await;
 }

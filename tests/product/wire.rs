@@ -251,11 +251,13 @@ fn message() -> impl Strategy<Value = Message> {
                             [accepted as usize % 4],
                         named_epoch: wall,
                         stored_lease: (accepted % 2 == 0).then_some(Duration::from_millis(250)),
-                        ended: wall.map(|epoch| Ending {
-                            epoch,
-                            cause: EndCause::ALL[epoch.rem_euclid(9) as usize],
-                            detail: (epoch > 0).then(|| "by local".into()),
-                            is_first_hand: accepted > 0,
+                        ended: wall.map(|epoch| {
+                            Arc::new(Ending {
+                                epoch,
+                                cause: EndCause::ALL[epoch.rem_euclid(9) as usize],
+                                detail: (epoch > 0).then(|| "by local".into()),
+                                is_first_hand: accepted > 0,
+                            })
                         }),
                     },
                     wall,

@@ -244,7 +244,7 @@ fn story(seed: u64) -> (u64, bool) {
     let mut random = fastrand::Rng::with_seed(!seed);
     let lists: Vec<_> = random.choose_multiple(LISTS, 3).into_iter().map(list).collect();
     let hosts = lists.iter().flat_map(List::ids).max().unwrap();
-    let (mut world, plan) = ensemble(seed, seed % 3 == 0, Some((*hosts as usize, 1)));
+    let (mut world, plan) = ensemble(seed, seed.is_multiple_of(3), Some((*hosts as usize, 1)));
     let (lease, checks_liveness) = (plan.leases[0], !world.checker.only_safety);
     world.checker.only_safety = true;
     world.in_force = random.choice(&lists).unwrap().clone();

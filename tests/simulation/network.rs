@@ -21,6 +21,7 @@ pub enum Path {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are data")]
 pub enum Packet {
     Open,
     Data(Message),

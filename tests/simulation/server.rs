@@ -9,8 +9,9 @@ use crate::protocol::{
 
 use crate::{
     host::{Host, Program},
+    lists::profile,
     ms,
-    world::{World, profile},
+    world::World,
 };
 
 const FINAL_WAIT: Duration = ms(200);

@@ -4,19 +4,19 @@ use std::{
     cmp::Reverse,
     collections::{BinaryHeap, VecDeque},
     ops::RangeInclusive,
-    sync::Arc,
     time::Duration,
 };
 
 use crate::protocol::{
-    self, Candidacy, Config, Declared, Declined, Epoch, Filed, Input, List, Message, Name, Node,
-    NodeId, Output, Profile, Rare, Stage, StepDown, Stored, Successor, Topic, View, Voter, Voters,
+    self, Candidacy, Config, Declined, Epoch, Input, List, Message, Name, Node, NodeId, Output,
+    Rare, StepDown, Stored, Successor, Topic, View, Voters,
 };
 
 use crate::{
     application::{Application, Notice},
     checker::Checker,
     host::{Host, Process, Program},
+    lists::profile,
     network::{Packet, Path, Pipe},
     server::Server,
     transcripts::Narrator,
@@ -74,10 +74,6 @@ pub struct World {
     starts: u64,
     timeline: Vec<(Duration, String)>,
     trace: bool,
-}
-
-pub fn profile(id: NodeId) -> Arc<Profile> {
-    Arc::new(Profile { id, name: format!("node-{id}"), address: String::new() })
 }
 
 /// A failing test prints what led up to it.
@@ -301,31 +297,6 @@ impl World {
         self.note(line);
         if self.is_named() {
             self.input(id, Input::Subscribe(Topic::Prefix("orders/".into())));
-        }
-    }
-
-    /// A host's settings.
-    pub fn declared(&self, id: NodeId) -> Arc<Declared> {
-        let all = self.hosts.iter().filter(|host| host.voter).map(|host| host.id).collect();
-        let voter =
-            |id: &NodeId| Voter { profile: profile(*id), endpoint: format!("node-{id}").into() };
-        let host = self.host(id);
-        let [voters, previous] = [host.voters.as_ref().unwrap_or(&all), &host.previous_voters]
-            .map(|ids| ids.iter().map(voter).collect());
-        Arc::new(Declared { voters, previous })
-    }
-
-    /// A write has reached the disk.
-    fn land(&mut self, id: NodeId, declared: &Declared, stored: Stored) {
-        let (host, filed) = (self.host_mut(id), Filed::new(declared, stored.stage));
-        let has_finished = host.filed.as_ref() != Some(&filed) && stored.stage == Stage::InForce;
-        (host.file, host.filed) = (Some(stored), Some(filed.clone()));
-        if stored.stage != Stage::Joining {
-            host.pledged = Some(filed);
-        }
-        if has_finished && declared.previous_list().is_some_and(|old| old == self.in_force) {
-            self.in_force = declared.list();
-            self.note(format!("{id} puts {:?} in force", self.in_force));
         }
     }
 

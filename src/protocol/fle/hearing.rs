@@ -36,11 +36,12 @@ impl Election {
                 }
                 // Another voter's guess is no news while this one hears the leader.
                 let heard = self.first_hand(now, step.config).map(|(known, _)| known.tenure.epoch);
-                let ended = status.ended.clone().filter(|ending| ending.epoch <= self.established);
+                let ended =
+                    status.ended.as_deref().filter(|ending| ending.epoch <= self.established);
                 if let Some(ending) =
                     ended.filter(|one| one.is_first_hand || Some(one.epoch) != heard)
                 {
-                    self.note_ending(ending, false, step);
+                    self.note_ending(ending.clone(), false, step);
                 }
                 self.note_peer_epoch(status.standing.epoch, step);
             }

@@ -10,6 +10,7 @@ mod role;
 mod rounds;
 
 use core::time::Duration;
+use std::sync::Arc;
 
 pub(super) use peers::{Known, Peer, Peers};
 pub(super) use rounds::{Ballot, Rounds};
@@ -67,7 +68,7 @@ pub(super) struct Election {
     /// The last leadership known to be over, whatever late messages say.
     ended: Option<Tenure>,
     /// Why the last one ended, until when that is news, and whether pings pass it on.
-    ending: Option<(Ending, Time, bool)>,
+    ending: Option<(Arc<Ending>, Time, bool)>,
     /// This node let go, and nobody has led since.
     yielding: bool,
     /// A peer has seen a later epoch than the leader's, which must be told.
@@ -241,7 +242,7 @@ impl Election {
             step.outputs
                 .push(Output::Note(step.config.ensemble.clone(), Note::Heard(ending.clone())));
             let passes_on = is_own || ending.is_first_hand;
-            self.ending = Some((ending, now + step.config.lease * 3, passes_on));
+            self.ending = Some((Arc::new(ending), now + step.config.lease * 3, passes_on));
         }
     }
 

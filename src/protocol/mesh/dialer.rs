@@ -19,6 +19,8 @@ struct Target {
     /// As it last introduced itself.
     profile: Arc<Profile>,
     endpoint: Arc<str>,
+    /// Where it has moved to, by another voter's word. Dials take turns with the two.
+    moved: Option<(Arc<str>, bool)>,
     linked: bool,
     next_dial: Time,
     last_dial: Option<Time>,
@@ -66,6 +68,7 @@ impl Dialer {
                     linked: is_linked(profile.id),
                     profile,
                     endpoint,
+                    moved: None,
                     next_dial: now,
                     last_dial: None,
                     hint: None,
@@ -148,15 +151,24 @@ impl Dialer {
         }
     }
 
+    pub fn moved(&mut self, now: Time, voter: Voter) {
+        if let Some(target) = self.target(voter.profile.id) {
+            target.moved = Some((voter.endpoint, true));
+        }
+        self.hurry(now, voter.profile.id);
+    }
+
     pub fn dial(&mut self, now: Time, outputs: &mut Outputs) {
         for target in self.targets.iter_mut().filter(|t| !t.linked && now >= t.next_dial) {
             target.last_dial = Some(now);
             target.next_dial = now + self.retry;
+            let moved = target.moved.as_mut().and_then(|(endpoint, is_next)| {
+                *is_next = !*is_next;
+                (!*is_next).then(|| endpoint.clone())
+            });
+            let endpoint = moved.unwrap_or_else(|| target.endpoint.clone());
             let hint = target.hint.filter(|(_, until)| now < *until).map(|(address, _)| address);
-            outputs.push(Output::Dial(
-                Voter { profile: target.profile.clone(), endpoint: target.endpoint.clone() },
-                hint,
-            ));
+            outputs.push(Output::Dial(Voter { profile: target.profile.clone(), endpoint }, hint));
         }
     }
 

@@ -79,14 +79,14 @@ impl Declared {
         (!self.previous.is_empty()).then(|| list_of(&self.previous))
     }
 
-    /// Those of the new list first.
-    pub(super) fn all(&self) -> impl Iterator<Item = &Voter> {
-        self.voters.iter().chain(&self.previous)
+    /// The one in the new list, if it is in both.
+    pub(super) fn entry(&self, id: NodeId) -> Option<&Voter> {
+        self.voters.iter().chain(&self.previous).find(|voter| voter.profile.id == id)
     }
 
     /// Whether `id` is in either list, and so votes.
     pub fn names(&self, id: NodeId) -> bool {
-        self.all().any(|voter| voter.profile.id == id)
+        self.entry(id).is_some()
     }
 
     /// Whether two voters have a list in common, in either setting.
@@ -217,11 +217,19 @@ pub struct Filed {
 pub enum Unfit {
     /// The file's list is in neither setting.
     #[error(
-        "was written for the voters {0:?}, not {1:?}; correct `voters`, or, to change the list, put the old one in \
-         `previous_voters` as \"Changing the voters\" describes. If this is a volume of a voter that has been removed, delete it"
+        "was written for the voters {0:?}, not {1:?}; correct `voters`, or, to change the list or to change back, put the old one in \
+         `previous_voters`, as \"Changing the voters\" describes. Delete the file only if the other voters have since finished a change \
+         to a list that these settings name"
     )]
     OtherList(List, List),
-    /// A change has begun, and the settings have lost the list that it is from.
+    /// It was begun in the middle of a change, and the settings are not that change's.
+    #[error(
+        "was begun during a change to the voters {0:?}, and does not know which list is in force; give it that change's `voters` and \
+         `previous_voters` until it has finished. Or, if `electd status` on the other voters shows which list is in force, delete it, \
+         and start with that list alone"
+    )]
+    Unsure(List),
+    /// It has committed, and the settings have lost the list that it is from.
     #[error(
         "is in the middle of a change to the voters {0:?}; keep `previous_voters` as it was until `electd status` says that this has finished"
     )]
@@ -248,7 +256,7 @@ impl Filed {
 
     /// Whether it makes `id` a voter, whatever the settings say.
     pub fn binds(&self, id: NodeId) -> bool {
-        self.list.contains(id) || self.change.is_some_and(|(_, is_committed)| is_committed)
+        self.change.map_or(self.list.contains(id), |(_, is_committed)| is_committed)
     }
 
     /// The stage at which a voter starts with this file and these settings.
@@ -263,13 +271,12 @@ impl Filed {
         };
         let is_from_same = old.as_ref().is_some_and(|old| old.digest() == from);
         match () {
-            () if own == new && !is_from_same => Err(Unfit::Unfinished(own)),
-            () if own == new && is_committed => Ok(Stage::Committed),
-            () if is_committed => Err(Unfit::Committed(own)),
-            () if is_from_same || new.digest() == from || Some(&own) == old.as_ref() => {
-                Ok(declared.blank_stage())
-            }
-            () => Err(Unfit::OtherList(own, new)),
+            () if is_committed && own != new => Err(Unfit::Committed(own)),
+            () if is_committed && is_from_same => Ok(Stage::Committed),
+            () if is_committed => Err(Unfit::Unfinished(own)),
+            // Neither list may come to count alone on this voter's word.
+            () if is_from_same || new.digest() == from && old.is_some() => Ok(Stage::Joining),
+            () => Err(Unfit::Unsure(own)),
         }
     }
 }

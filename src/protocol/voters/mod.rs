@@ -126,6 +126,18 @@ impl Voters {
             .map(|(id, heard)| (*id, &heard.stance))
     }
 
+    /// The linked voters that name another address for themselves than this node has for them.
+    pub(super) fn moved(&self) -> impl Iterator<Item = &Voter> {
+        let own = self.linked().filter_map(|(id, stance)| stance.declared.entry(id));
+        own.filter(|own| {
+            !own.endpoint.is_empty()
+                && self
+                    .roll
+                    .get(&own.profile.id)
+                    .is_some_and(|known| known.endpoint != own.endpoint)
+        })
+    }
+
     /// The lists that a linked voter, or this one, is under. A ZooKeeper server says none.
     pub(super) fn label(&self, id: NodeId) -> &Label {
         self.heard
@@ -189,7 +201,12 @@ impl Voters {
             && self.heard.iter().all(|(_, heard)| heard.label == self.label);
 
         // Of two addresses for one id, a voter takes that of its settings, and a guest the latest.
-        let others = self.heard.iter().rev().map(|(_, heard)| &heard.stance).chain(&self.hearsay);
+        let heard = |is_linked| {
+            let those =
+                self.heard.iter().rev().filter(move |(_, heard)| heard.is_linked == is_linked);
+            those.map(|(_, heard)| &heard.stance)
+        };
+        let others = heard(true).chain(&self.hearsay).chain(heard(false));
         let (first, last) =
             (self.own.votes.then_some(&self.own), (!is_current).then_some(&self.own));
         self.roll.clear();
@@ -199,7 +216,10 @@ impl Voters {
                 let is_new =
                     self.roll.get(&voter.profile.id).is_none_or(|known| known.endpoint.is_empty());
                 if is_new && self.roll.len() < MAX_KNOWN {
-                    self.roll.insert(voter.profile.id, voter.clone());
+                    // Only the settings know a ZooKeeper server's name, and its clients' address.
+                    let profile =
+                        self.own.declared.entry(voter.profile.id).unwrap_or(voter).profile.clone();
+                    self.roll.insert(profile.id, Voter { profile, ..voter.clone() });
                 }
             }
         }

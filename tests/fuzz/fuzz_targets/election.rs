@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use electd::{
     protocol::{
-        Abilities, Candidacy, Config, Connection, Failure, Hello, Input, Message, Node, Now,
-        Profile, Time, Declared, Voter, Voters,
+        Abilities, Candidacy, Config, Connection, Declared, Failure, Hello, Input, Message, Node,
+        Now, Profile, Time, Voter, Voters,
     },
     wire,
 };
@@ -29,7 +29,10 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         service: None,
         me: profile(2),
         incarnation: 0,
-        voters: Voters::new(2, Arc::new(Declared { voters: list(1..=3), previous: list(3..=steps.len() as i64 % 6) })),
+        voters: Voters::new(
+            2,
+            Arc::new(Declared { voters: list(1..=3), previous: list(3..=steps.len() as i64 % 6) }),
+        ),
         lease: LEASE,
         drain_timeout: LEASE,
         epoch_floor: 0,
