@@ -84,12 +84,12 @@ fn the_protocol_is_pure() {
 /// What each room of `protocol` may import, besides the words that they all share.
 const ROOMS: [(&str, &[&str]); 8] = [
     ("names", &["lease"]),
-    ("node", &["fle", "names", "zookeeper", "campaign", "mesh", "lease"]),
+    ("node", &["fle", "names", "zookeeper", "campaign", "mesh", "lease", "voters"]),
     ("fle", &["lease"]),
     ("zookeeper", &["fle"]),
     ("campaign", &[]),
-    ("mesh", &[]),
-    ("lease", &[]),
+    ("mesh", &["voters"]),
+    ("lease", &["voters"]),
     ("voters", &[]),
 ];
 

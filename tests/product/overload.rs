@@ -179,7 +179,7 @@ async fn a_guest_past_the_limit_is_told_so() {
     let mut cluster = Cluster::new(1, 45);
     cluster.set("candidate", "never").set("http", "off");
     // That leaves room for 43 guests.
-    cluster[1].wrapper = ["sh", "-c", "ulimit -n 530; exec \"$@\"", "sh"].map(str::to_owned).into();
+    cluster[1].wrapper = ["sh", "-c", "ulimit -n 562; exec \"$@\"", "sh"].map(str::to_owned).into();
     for id in 1..=45 {
         cluster[id].start();
         if id <= 44 {

@@ -82,7 +82,9 @@ async fn the_program_reads_the_terminal_and_obeys_its_keys() {
 async fn ctrl_c_also_ends_the_script_that_called_run() {
     let cluster = alone();
     let mut shell = Shell::open(&cluster[1].flags["grpc"]);
-    let script = r#"while :; do $E run -- sh -c "BEFORE; echo up\$((6*7)); sleep 100; true"; done"#;
+    // The sleeper itself speaks: dash would wait for one that it forked just after the signal.
+    let script =
+        r#"while :; do $E run -- sh -c "BEFORE; (echo up\$((6*7)); exec sleep 100); true"; done"#;
     for before in ["trap \\\"exit 130\\\" INT", "stty sane"] {
         shell.expect(&format!("sh -c '{}'\n", script.replace("BEFORE", before)), "up42").await;
         shell.expect("\x03", "^C").await;
