@@ -202,7 +202,7 @@ def follow_the_manual(space, heading):
 
 
 def change_voters(space, layout):
-    """A rolling update stops. The procedure of docs/kubernetes.md works."""
+    """A rolling update of the voters stops. The procedure of docs/kubernetes.md works."""
     values = {"layout": layout, "persistence": {"enabled": layout == "deployment"}}
     guests = 3 if layout == "deployment" else 0
     install(space, **values)
@@ -211,11 +211,16 @@ def change_voters(space, layout):
     install(space, **values)
     newest = "web-electd-witness-4" if guests else "web-electd-4"
     await_log(space, newest, "put the old one in previous_voters", "electd")
+    if guests:
+        # Guests learn the list from the voters, so they roll out, and a new one leads.
+        space.kubectl("rollout", "status", "deployment/web-electd", "--timeout=200s")
+        eventually("the old guests to go", lambda: len(space.members()) == guests + 5)
+        before = space.leader(before[1])
     # Longer than any node holds back its readiness without a refusal.
     give_up = time.monotonic() + 40
     while time.monotonic() < give_up:
         assert space.leader() == before and not is_ready(space.pods()[newest])
-    space.say("the rollout of a new voter list stopped, with the old leader leading")
+    space.say("the rollout of a new voter list stopped, with the old voters' leader leading")
 
     labels = {"app.kubernetes.io/name": "redis", "app.kubernetes.io/instance": "web"}
     space.kubectl("apply", "-f-", stdin=json.dumps(application_with_data(space, labels)))

@@ -1,6 +1,9 @@
 //! Changing the voters: an orderly rollout, and a careless operator among all other faults.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use crate::protocol::{Candidacy, List, Name, NodeId, Stage};
 
@@ -110,6 +113,22 @@ impl World {
             _ => (target, Some(&current)),
         };
         self.try_settings(id, voters, previous.filter(|list| *list != voters), wipes);
+    }
+
+    /// Nobody is a candidate until the old voters are out of reach, so no claim takes the epochs along.
+    fn change_while_idle(&mut self, target: &List, lease: Duration) {
+        let (last, guest) = (self.in_force.clone(), *self.ids().end());
+        let candidacies = Vec::from_iter(self.ids().map(|id| (id, self.host(id).candidacy)));
+        self.ids().for_each(|id| self.host_mut(id).candidacy = Candidacy::Never);
+        self.kill(guest);
+        (1..guest).for_each(|id| _ = self.try_settings(id, target, Some(&last), false));
+        self.run(lease * 3);
+        self.split(|id| last.contains(id));
+        for (id, candidacy) in candidacies {
+            self.kill(id);
+            self.host_mut(id).candidacy = candidacy;
+            self.start(id);
+        }
     }
 
     fn split(&mut self, side: impl Fn(NodeId) -> bool) {
@@ -280,6 +299,7 @@ fn story(seed: u64) -> (u64, bool) {
             3 | 4 => world.operate(id, &target, &lists, &plan),
             5 => world.ids().for_each(|id| world.mend_host(id, &plan)),
             6 => world.heal(),
+            7 if seed % 4 == 1 => world.change_while_idle(&target, lease),
             7 => {
                 (1..=*hosts).for_each(|id| _ = world.try_settings(id, &target, Some(&last), false))
             }
