@@ -12,12 +12,13 @@ from itertools import count, islice
 
 from compare import Results, Samples, replace_application, settle
 from names import traffic, unique
-from processes import ELECTD, ROOT, Process, first_to_say, progress
+from processes import ELECTD, ROOT, Process, first_to_say, program, progress
 from systems import Electd, Etcd, System, ZooKeeper
 
 LIFELINE = "Application killed, with a lifeline (ms)"
 ENSEMBLE_LIFELINE = "The same, on the ensemble's election (ms)"
 NO_LIFELINE = "Application killed, without a lifeline (ms)"
+LOCK = "A free lock, from the command's start to its exit (ms)"
 CPU = "Idle CPU of a client, {} (% of a core)"
 TRAFFIC = "Idle traffic of a client, {} (bytes a second)"
 HELD = {1: "1 name", 1_000: "1,000 names"}
@@ -25,6 +26,7 @@ ROWS = [
     LIFELINE,
     ENSEMBLE_LIFELINE,
     NO_LIFELINE,
+    LOCK,
     *(row.format(names) for row in (CPU, TRAFFIC) for names in HELD.values()),
 ]
 
@@ -72,6 +74,24 @@ def killed(row: str, application: Application, system: System) -> Samples:
                 yield row, (first_to_say([rival], WORKS)[1] - since) * 1e3
 
 
+def lock(command: Callable[[System], list[str]], system: System) -> Samples:
+    """Runs `true` under a lock that nobody has."""
+    settle(1)
+    while True:
+        words, since = [*command(system), unique("lock"), "true"], time.monotonic()
+        subprocess.run(words, check=True, capture_output=True)
+        yield LOCK, (time.monotonic() - since) * 1e3
+
+
+def electd_lock(system: System) -> list[str]:
+    assert isinstance(system, Electd)
+    return [str(ELECTD), "run", "--once", system.voters(), "--ensemble=default", "--election"]
+
+
+def etcd_lock(system: System) -> list[str]:
+    return [program("etcdctl"), f"--endpoints={system.clients[0]}", "lock"]
+
+
 def idle(driver: Sequence[str], names: int, system: System) -> Samples:
     words = ["hold", unique("idle"), str(names)]
     with closing(drive(driver, system.clients[0], *words)) as holder:
@@ -103,6 +123,8 @@ def measure(runs: int, only: str) -> Results:
             plan.append((name, electd, rows, partial(idle, driver, names)))
     for row in LIFELINE, ENSEMBLE_LIFELINE:
         plan.append(("electd run", electd, [row], partial(killed, row, under_run)))
+    plan.append(("electd run", electd, [LOCK], partial(lock, electd_lock)))
+    plan.append(("etcd", Etcd, [LOCK], partial(lock, etcd_lock)))
     peer_killed = partial(replace_application, NO_LIFELINE, signal.SIGKILL)
     plan.append(("etcd", Etcd, [NO_LIFELINE], peer_killed))
     plan.append(("ZooKeeper", ZooKeeper, [NO_LIFELINE], peer_killed))
