@@ -44,11 +44,12 @@ pub fn one(
         let name = Scope::All.resolve(&node.config, &first.election)?;
         let (election, mut bid) = (name.to_string(), Some(Change::Bid(name.clone(), 0)));
         let requests = tokio_stream::once(first).chain(requests.map_while(Result::ok)).map(move |request| {
-            let CampaignRequest { sequence, stopped_epoch: epoch, enforces_drain, cause, .. } = request;
+            let CampaignRequest { sequence, stopped_epoch: epoch, enforces_drain, cause, withdraws, .. } = request;
             let cause = [EndCause::Unwell, EndCause::ApplicationLost].into_iter().find(|known| known.words().0 == cause);
             let explained = cause.filter(|_| epoch != 0).map(|cause| Change::Explain(name.clone(), cause));
             let stopped = (epoch != 0).then(|| Change::Stopped(Hold { name: name.clone(), epoch }));
-            (Heartbeat { sequence, enforces_drain }, bid.take().into_iter().chain(explained).chain(stopped).collect())
+            let withdrawn = withdraws.then(|| Change::Withdraw(name.clone()));
+            (Heartbeat { sequence, enforces_drain }, [bid.take(), explained, stopped, withdrawn].into_iter().flatten().collect())
         });
         let (stream, answers) = node.campaign(requests);
         let (mut hold, mut lifeline) = (OneHold::default(), lifelines.map(|all| all.offer(stream)));

@@ -202,7 +202,10 @@ impl Campaigner {
             let (holding, awaited) = (self.held.is_some(), self.is_awaited());
             tokio::select! {
                 biased;
-                () = self.work_ended(), if holding => call.send(self.spent),
+                () = self.work_ended(), if holding => {
+                    call.request.withdraws = waiters.is_closed();
+                    call.send(self.spent);
+                }
                 waiter = waiters.recv(), if !holding => match waiter {
                     Some(waiter) => self.waiter = Some(waiter),
                     None => break,
@@ -217,6 +220,15 @@ impl Campaigner {
                     self.answered(answer, &mut call);
                 }
             }
+        }
+        // A grant may cross the withdrawal, so that is answered before the call ends.
+        if !std::mem::replace(&mut call.request.withdraws, true) {
+            call.send(self.spent);
+        }
+        while call.heartbeats.unanswered() > 0
+            && let Ok(Some(answer)) = answers.message().await
+        {
+            self.answered(answer, &mut call);
         }
         if self.offered != self.spent {
             call.send(self.offered);

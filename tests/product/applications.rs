@@ -245,3 +245,18 @@ async fn an_unwell_application_hands_over_but_one_slow_check_does_not() {
         .await;
     assert!(passes.load(Relaxed) >= 6);
 }
+
+#[tokio::test]
+async fn no_grant_crosses_the_close_of_a_campaign() {
+    let cluster = campaigning();
+    let client = cluster[1].client();
+    // The pause lets the node win again, and offer that at each moment of the close.
+    for pause in (0..150).map(|step| Duration::from_micros(step * 40)) {
+        let mut campaign = client.campaign();
+        drop(soon(campaign.won()).await.unwrap());
+        tokio::task::yield_now().await;
+        std::thread::sleep(pause);
+        campaign.close().await;
+        assert!(!cluster[1].state().await.is_leader, "it leads for nobody, after {pause:?}");
+    }
+}

@@ -117,18 +117,20 @@ class ForceReelectionResponse(_message.Message):
     def __init__(self, state: _Optional[_Union[State, _Mapping]] = ...) -> None: ...
 
 class CampaignRequest(_message.Message):
-    __slots__ = ("sequence", "stopped_epoch", "election", "enforces_drain", "cause")
+    __slots__ = ("sequence", "stopped_epoch", "election", "enforces_drain", "cause", "withdraws")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     STOPPED_EPOCH_FIELD_NUMBER: _ClassVar[int]
     ELECTION_FIELD_NUMBER: _ClassVar[int]
     ENFORCES_DRAIN_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWS_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     stopped_epoch: int
     election: str
     enforces_drain: bool
     cause: str
-    def __init__(self, sequence: _Optional[int] = ..., stopped_epoch: _Optional[int] = ..., election: _Optional[str] = ..., enforces_drain: _Optional[bool] = ..., cause: _Optional[str] = ...) -> None: ...
+    withdraws: bool
+    def __init__(self, sequence: _Optional[int] = ..., stopped_epoch: _Optional[int] = ..., election: _Optional[str] = ..., enforces_drain: _Optional[bool] = ..., cause: _Optional[str] = ..., withdraws: _Optional[bool] = ...) -> None: ...
 
 class CampaignResponse(_message.Message):
     __slots__ = ("sequence", "epoch", "valid_for", "stop_requested", "heartbeat_interval", "election", "lifeline", "drain_timeout")
