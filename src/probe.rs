@@ -1,6 +1,6 @@
 //! Health checks that reach the kubelet's verdict, and when a run of them changes one's mind.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, net::Ipv4Addr, str::FromStr, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use tokio::{
     net::TcpStream,
-    time::{MissedTickBehavior, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 use tokio_stream::Stream;
 
@@ -28,28 +28,41 @@ pub const FAILURES_TO_FALL: u32 = 3;
 /// So that an application that flaps does not keep winning.
 const PASSES_TO_RISE: u32 = 6;
 
+/// How often an application is checked, and how soon it counts as unwell.
+#[derive(Clone, Copy, Debug)]
+pub struct Pace {
+    pub while_well: Duration,
+    pub otherwise: Duration,
+    pub failures: u32,
+}
+
+impl Pace {
+    pub const fn every(interval: Duration) -> Self {
+        Self { while_well: interval, otherwise: interval, failures: FAILURES_TO_FALL }
+    }
+}
+
 /// Checks for ever, and gives the first outcome, then each change of verdict.
 pub fn verdicts<F: Future<Output = Result<(), String>>>(
-    interval: Duration,
+    pace: Pace,
     mut check: impl FnMut() -> F,
 ) -> impl Stream<Item = Result<(), String>> + Unpin {
     Box::pin(async_stream::stream! {
-        let mut interval = tokio::time::interval(interval);
-        interval.set_missed_tick_behavior(MissedTickBehavior::Delay);
         // An application that has yet to fall needs to pass only once.
         let (mut well, mut needed, mut streak, mut is_first) = (false, 1, 0, true);
         loop {
-            interval.tick().await;
+            let began = Instant::now();
             let outcome = check().await;
             streak = if outcome.is_ok() == well { 0 } else { streak + 1 };
             let has_changed = streak == needed;
             if has_changed {
                 well = !well;
-                (needed, streak) = (if well { FAILURES_TO_FALL } else { PASSES_TO_RISE }, 0);
+                (needed, streak) = (if well { pace.failures } else { PASSES_TO_RISE }, 0);
             }
             if std::mem::take(&mut is_first) || has_changed {
                 yield outcome;
             }
+            sleep_until(began + if well { pace.while_well } else { pace.otherwise }).await;
         }
     })
 }
@@ -90,6 +103,9 @@ impl FromStr for Probe {
         if !port.is_empty() && !port.parse::<u16>().is_ok_and(|port| port != 0) {
             return Err("its port is not from 1 to 65535; in a password, write / ? and # as %XX");
         }
+        // So that `[$(POD_IP)]` serves both families.
+        let is_ipv4 = authority.host().trim_matches(['[', ']']).parse::<Ipv4Addr>().is_ok();
+        let server = if is_ipv4 { &server.replace(['[', ']'], "") } else { server };
         if is_tcp {
             let is_bare = user.is_none()
                 && !port.is_empty()

@@ -41,19 +41,28 @@ pub fn printable(text: &str) -> String {
     escaped
 }
 
-/// A file of settings or certificates.
-pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+fn limited(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(limits::FILE as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(limits::FILE as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > limits::FILE {
         return Err(io::Error::other(format!("is larger than {} KiB", limits::FILE / 1024)));
     }
     Ok(bytes)
 }
 
+/// A file of settings or certificates.
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    limited(File::open(path)?)
+}
+
 /// The same in UTF-8, without its byte-order mark.
 pub fn read_file(path: &Path) -> io::Result<String> {
-    Ok(io::read_to_string(&read_bytes(path)?[..])?.trim_start_matches('\u{feff}').to_owned())
+    read(File::open(path)?)
+}
+
+/// The same from a pipe.
+pub fn read(source: impl Read) -> io::Result<String> {
+    Ok(io::read_to_string(&limited(source)?[..])?.trim_start_matches('\u{feff}').to_owned())
 }
 
 /// The innermost cause of an error, which is the one that tells a person what happened.

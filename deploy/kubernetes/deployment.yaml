@@ -4,7 +4,8 @@
 #   kubectl create secret generic web-tls --from-file web-certs/tls.crt --from-file web-certs/tls.key --from-file web-certs/ca.crt
 #   kubectl apply -f THIS_FILE
 #
-# Set the image first. The Helm chart adds spreading, a NetworkPolicy and a Service for readers.
+# Set the image first. On OpenShift, remove fsGroup.
+# The Helm chart adds spreading, a NetworkPolicy and a Service for readers.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: web-electd}
@@ -44,14 +45,16 @@ spec:
     metadata: {labels: {app: web-witness}}
     spec:
       automountServiceAccountToken: false
+      # A voter stays for so long while the others have no majority without it.
+      terminationGracePeriodSeconds: 3610
       securityContext: {runAsNonRoot: true, fsGroup: 65532, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: electd
           image: localhost/electd:dev
-          args: [serve, --candidate=never]
+          args: [serve, --candidate=never, --leave-timeout=1h]
           envFrom: [{configMapRef: {name: web-electd}}]
           readinessProbe: {httpGet: {path: /readyz, port: 4040}, periodSeconds: 2}
-          livenessProbe: {httpGet: {path: /livez, port: 4040}, timeoutSeconds: 6}
+          livenessProbe: {httpGet: {path: /livez, port: 4040}, timeoutSeconds: 6, terminationGracePeriodSeconds: 10}
           resources: {requests: {cpu: 10m, memory: 16Mi}}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts:
@@ -77,6 +80,7 @@ spec:
         - name: electd
           image: localhost/electd:dev
           restartPolicy: Always
+          lifecycle: {preStop: {exec: {command: [/electd, cordon]}}}
           envFrom: [{configMapRef: {name: web-electd}}]
           readinessProbe: {httpGet: {path: /readyz, port: 4040}, periodSeconds: 2}
           livenessProbe: {httpGet: {path: /livez, port: 4040}, timeoutSeconds: 6}

@@ -4,7 +4,8 @@
 #   kubectl create secret generic web-tls --from-file web-certs/tls.crt --from-file web-certs/tls.key --from-file web-certs/ca.crt
 #   kubectl apply -f THIS_FILE
 #
-# Set the image first. The Helm chart adds spreading, a NetworkPolicy and a Service for readers.
+# Set the image first. On OpenShift, remove fsGroup.
+# The Helm chart adds spreading, a NetworkPolicy and a Service for readers.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: web-electd}
@@ -38,7 +39,8 @@ metadata: {name: web}
 spec:
   replicas: 3
   serviceName: web-peers
-  podManagementPolicy: Parallel
+  # With Parallel, a rollout would take a second voter while one is down.
+  podManagementPolicy: OrderedReady
   selector: {matchLabels: {app: web}}
   template:
     metadata: {labels: {app: web}}
@@ -49,6 +51,7 @@ spec:
         - name: electd
           image: localhost/electd:dev
           restartPolicy: Always
+          lifecycle: {preStop: {exec: {command: [/electd, cordon]}}}
           envFrom: [{configMapRef: {name: web-electd}}]
           readinessProbe: {httpGet: {path: /readyz, port: 4040}, periodSeconds: 2}
           livenessProbe: {httpGet: {path: /livez, port: 4040}, timeoutSeconds: 6}

@@ -65,3 +65,19 @@ tests:
           - exp_labels: {severity: warning, namespace: n, electd_election: e}
             exp_annotations:
               summary: The voters have been between two lists for 30 minutes. `electd status` says what they wait for.
+  - name: every pod is down, or gone
+    interval: 1m
+    input_series:
+      - {series: 'up{electd_election="down", pod="a"}', values: 0x20}
+      - {series: 'electd_voters{electd_election="gone", pod="a"}', values: 3x5 stale}
+      - {series: 'up{electd_election="good", pod="a"}', values: 0x20}
+      - {series: 'up{electd_election="good", pod="b"}', values: 1x20}
+      - {series: 'electd_voters{electd_election="good", pod="a"}', values: 3x5 stale}
+      - {series: 'electd_voters{electd_election="good", pod="b"}', values: 3x20}
+      - {series: 'up{job="another"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, electd_election) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="ElectdDown", electd_election="down"}', value: 1}
+          - {labels: '{alertname="ElectdDown", electd_election="gone"}', value: 1}

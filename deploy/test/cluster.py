@@ -1,5 +1,6 @@
 """What the end-to-end scenarios stand on: a namespace, a referee, and partitions."""
 
+import itertools
 import json
 import shlex
 import subprocess
@@ -8,8 +9,10 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from http.client import HTTPException
+from urllib.error import HTTPError
 
 PATIENCE = 150  # Seconds. A DNS cache alone can take 30.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def run(*words, stdin=None, check=True):
@@ -42,6 +45,7 @@ class Namespace:
 
     def __init__(self, name, options):
         self.name, self.options = f"electd-e2e-{name}", options
+        self.expects_leader, self.began = True, time.monotonic()
         self.api = f"{options.proxy}/api/v1/namespaces/{self.name}"
         self.states = {}  # By pod: when it was last asked with success, and its answer.
         self.claims = []  # When a pod answered "leader".
@@ -62,13 +66,16 @@ class Namespace:
         if failure:
             print(self.kubectl("get", "pods,events", "--output=wide", check=False)[-6000:])
             for pod in self.pods():
-                print(pod, self.kubectl("logs", pod, "-c", "electd", "--tail=12", check=False))
+                print(pod, self.kubectl("logs", pod, "--all-containers", "--tail=12", check=False))
         self.kubectl("delete", "namespace", self.name, "--wait=false")
         assert not self.violations, self.violations
-        assert failure or self.claims, "the referee never heard from a leader"
+        assert failure or self.claims or not self.expects_leader, "the referee heard of no leader"
+
+    def sibling(self, suffix):
+        return Namespace(f"{self.name.removeprefix('electd-e2e-')}-{suffix}", self.options)
 
     def say(self, text):
-        print(f"{self.name}: {text}", flush=True)
+        print(f"{self.name}: {text} ({time.monotonic() - self.began:.0f} s)", flush=True)
 
     def kubectl(self, *words, **options):
         return run("kubectl", "--namespace", self.name, *words, **options)
@@ -76,10 +83,32 @@ class Namespace:
     def helm(self, *words, **options):
         return run("helm", "--namespace", self.name, *words, **options)
 
+    def fetch(self, path, timeout=20):
+        with OPENER.open(f"{self.api}/{path}", timeout=timeout) as answer:
+            return answer.read()
+
     def get(self, path, timeout=20):
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"{self.api}/{path}", timeout=timeout) as answer:
-            return json.load(answer)
+        return json.loads(self.fetch(path, timeout))
+
+    def object(self, name):
+        return json.loads(self.kubectl("get", name, "-ojson"))
+
+    def claim_ids(self):
+        claims = self.get("persistentvolumeclaims")["items"]
+        return {claim["metadata"]["name"]: claim["metadata"]["uid"] for claim in claims}
+
+    def evict(self, pod):
+        """As a drain does. Gives whether that was allowed."""
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        path = f"/api/v1/namespaces/{self.name}/pods/{pod}/eviction"
+        request = urllib.request.Request(self.options.proxy + path, json.dumps(eviction).encode())
+        request.add_header("Content-Type", "application/json")
+        try:
+            OPENER.open(request, timeout=20).close()
+        except HTTPError as refusal:
+            assert refusal.code == 429, refusal
+            return False
+        return True
 
     def pods(self):
         return {pod["metadata"]["name"]: pod for pod in self.get("pods")["items"]}
@@ -87,10 +116,10 @@ class Namespace:
     def members(self):
         """The pods that run an electd node."""
 
-        def names(spec):
-            return [c["name"] for c in spec["containers"] + spec.get("initContainers", [])]
+        def has_node(spec):
+            return "electd-http" in json.dumps(spec) or '"name": "electd"' in json.dumps(spec)
 
-        return {name: pod for name, pod in self.pods().items() if "electd" in names(pod["spec"])}
+        return {name: pod for name, pod in self.pods().items() if has_node(pod["spec"])}
 
     def ip(self, pod):
         return self.pods()[pod]["status"].get("podIP")
@@ -157,6 +186,17 @@ class Namespace:
 
         eventually(f"{count} ready nodes that agree", agreed)
         return self.leader()
+
+    @contextmanager
+    def without_a_gap(self, what):
+        """Somebody must answer "leader" throughout, but for the moments of a handover."""
+        self.leader()
+        since = len(self.claims) - 1
+        yield
+        self.leader()
+        gap = max(b - a for a, b in itertools.pairwise(sorted(self.claims[since:])))
+        self.say(f"{what}: at most {gap:.3f} s passed between two answers of 'leader'")
+        assert gap < 1
 
     @contextmanager
     def dropping(self, **rules_by_hook):

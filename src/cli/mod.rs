@@ -42,6 +42,8 @@ enum Command {
     Supervise(run::supervise::Options),
     /// Write a CA and a member's certificate, or a certificate for one service's guests
     Certs(certs::Options),
+    /// Copy this program to a file, as an init container does for another container to run it
+    Install { file: PathBuf },
     /// Start three nodes, and show an election, a failover, a handover, a lock and shards
     Demo(demo::Options),
     /// Print a script that completes electd's commands in a shell
@@ -144,7 +146,14 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
             clap_complete::generate(shell, &mut Command::command(), "electd", &mut script);
             Ok(io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS)?)
         }
-        Command::Certs(options) => certs::write(&options),
+        Command::Certs(options) => certs::issue(&options),
+        Command::Install { file } => {
+            let copied = std::env::current_exe().and_then(|own| std::fs::copy(own, &file));
+            let failure = |error| {
+                Failure::Failed(format!("{}: {}", file.display(), text::root_cause(&error)))
+            };
+            copied.map(|_| ExitCode::SUCCESS).map_err(failure)
+        }
         Command::Demo(options) => block_on(demo::show(options))?,
         #[cfg(target_os = "linux")]
         Command::Keeper(options) => Ok(run::keeper::keep(&options)?),

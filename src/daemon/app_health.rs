@@ -6,13 +6,13 @@ use tokio_stream::StreamExt;
 
 use crate::{
     node::Handle,
-    probe::{self, Probe},
+    probe::{self, Pace, Probe},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn check_for_ever(probe: Probe, node: Handle) {
-    let mut verdicts = probe::verdicts(probe::INTERVAL, || probe.check(TIMEOUT));
+    let mut verdicts = probe::verdicts(Pace::every(probe::INTERVAL), || probe.check(TIMEOUT));
     while let Some(verdict) = verdicts.next().await {
         node.set_well(verdict.is_ok()).await;
         match verdict {

@@ -165,6 +165,7 @@ impl Daemon {
             voters: Voters::new(settings.me.id, declared(settings)),
             lease: settings.lease,
             drain_timeout: settings.drain_timeout,
+            leave_timeout: settings.leave_timeout,
             epoch_floor: settings.epoch_floor,
             candidacy: settings.candidate,
             zxid: settings.zxid,

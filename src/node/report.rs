@@ -100,6 +100,9 @@ impl Reporter {
             Event::Retired => {
                 tracing::info!("no longer a voter: this node is a guest now, and may be stopped")
             }
+            Event::Staying => tracing::warn!(
+                "staying until leave_timeout, or until the other voters have a majority without this one"
+            ),
             Event::Rare(rare) => tracing::debug!("{}", rare.words()),
             Event::SlowDisk => tracing::warn!(
                 "the disk takes over half a lease to flush the state file, which holds up elections; \

@@ -53,6 +53,8 @@ pub struct Config {
     pub lease: Duration,
     /// How long a campaigning application may take to stop.
     pub drain_timeout: Duration,
+    /// How long a voter that is shutting down may stay for the sake of a majority.
+    pub leave_timeout: Duration,
     /// A voter grants no new epoch at or below this.
     pub epoch_floor: Epoch,
     /// When this node may win.

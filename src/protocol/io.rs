@@ -190,6 +190,8 @@ pub enum Event {
     Reached(Stage),
     /// The change is over, and has made this voter a guest.
     Retired,
+    /// This voter is shutting down, but the others have no majority without it.
+    Staying,
     /// For the `debug` log.
     Rare(Rare),
 }

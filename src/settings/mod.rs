@@ -98,6 +98,7 @@ pub struct Settings {
     /// The lease setting.
     pub lease: Duration,
     pub(crate) drain_timeout: Duration,
+    pub(crate) leave_timeout: Duration,
     pub(crate) epoch_floor: Epoch,
     pub(crate) candidate: Candidacy,
     pub(crate) zxid: i64,
@@ -158,9 +159,11 @@ impl Settings {
         let http = values.get("http", values::address_or_off).flatten();
 
         let lease = values.get("lease", |text| values::duration(text, LEASE_RANGE));
-        let longest_drain = Duration::from_secs(24 * 3600);
-        let drain_timeout = values
-            .get("drain_timeout", |text| values::duration(text, Duration::ZERO..=longest_drain));
+        let [drain_timeout, leave_timeout] = ["drain_timeout", "leave_timeout"].map(|key| {
+            values.get(key, |text| {
+                values::duration(text, Duration::ZERO..=Duration::from_secs(24 * 3600))
+            })
+        });
         let epoch_floor = values.get("epoch_floor", values::epoch_floor).unwrap_or(0);
         let candidate = candidacy(values, zookeeper);
         let zxid = values.get("zxid", values::number);
@@ -198,6 +201,7 @@ impl Settings {
                 http,
                 lease: lease?,
                 drain_timeout: drain_timeout?,
+                leave_timeout: leave_timeout?,
                 epoch_floor,
                 candidate: candidate?,
                 zxid: zxid?,

@@ -42,6 +42,7 @@ pub const SETTINGS: &[Setting] = &[
     setting("data_dir", "DIRECTORY", "", "Where a voter keeps its state [default: electd-<id>.data]"),
     setting("lease", "DURATION", "1s", "How long a lost leader holds up the next; 100ms to 60s"),
     setting("drain_timeout", "DURATION", "10s", "How long a campaigning application may take to stop"),
+    setting("leave_timeout", "DURATION", "0s", "How long a voter that is told to stop stays while the others have no majority without it"),
     setting("epoch_floor", "NUMBER", "", "On a voter: grant no new epoch at or below this, for recovery"),
     setting("candidate", "WHEN", "always", "When this node may win: always, campaign or never"),
     setting("zxid", "NUMBER", "0", "The application's progress, or a fixed priority; the highest wins"),

@@ -37,10 +37,10 @@ pub fn authority(lifetime: Duration) -> Result<Pair, Error> {
     Ok(Pair { certificate: parameters.self_signed(&key)?.pem(), key: key.serialize_pem() })
 }
 
-pub fn member(authority: &Pair, name: &str, lifetime: Duration) -> Result<Pair, Error> {
+pub fn member(authority: &Pair, names: Vec<String>, lifetime: Duration) -> Result<Pair, Error> {
     let issuer =
         Issuer::from_ca_cert_pem(&authority.certificate, KeyPair::from_pem(&authority.key)?)?;
-    let mut parameters = parameters("electd member".to_owned(), vec![name.to_owned()], lifetime)?;
+    let mut parameters = parameters("electd member".to_owned(), names, lifetime)?;
     parameters.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     parameters.extended_key_usages =
         vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];

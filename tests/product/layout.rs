@@ -7,7 +7,7 @@ const LEAVES: [&str; 9] =
 
 /// What each module may import besides the leaves.
 const ARROWS: [(&str, &[&str]); 10] = [
-    ("cli", &["daemon", "client", "settings"]),
+    ("cli", &["daemon", "client", "settings", "kubernetes"]),
     ("daemon", &["settings", "api", "peer", "store", "kubernetes", "node", "protocol"]),
     ("settings", &["peer", "kubernetes", "protocol"]),
     ("api", &["node", "protocol"]),

@@ -13,6 +13,7 @@ mod faults;
 mod harness;
 mod history;
 mod http;
+mod kubernetes;
 mod layout;
 mod lifeline;
 mod names;

@@ -107,6 +107,11 @@ fn each_wrong_value_is_named() {
         ("name", "a\u{1b}[2Jb", "\"a\\u{1b}[2Jb\" holds a control character"),
         ("app_health_url", "localhost:80", "http://"),
         ("leader_label", "a b=c", "not a Kubernetes label"),
+        ("leader_label", "Example.com/a=c", "in lower case"),
+        ("leader_label", "a_b/a=c", "in lower case"),
+        ("leader_label", "a..b/a=c", "in lower case"),
+        ("leader_label", "a/b/c=d", "1 to 63 letters"),
+        ("leave_timeout", "25h", "leave_timeout"),
     ] {
         assert_contains(
             &load(&[VOTERS, (key, value)], &[]).unwrap_err(),

@@ -14,6 +14,7 @@ pub struct Host {
     pub candidacy: Candidacy,
     pub lease: Duration,
     pub drain_timeout: Duration,
+    pub leave_timeout: Duration,
     pub zxid: i64,
     pub well: bool,
     /// As it was last told. A restart forgets it.
@@ -77,6 +78,7 @@ impl Host {
             candidacy: Candidacy::Always,
             lease: LEASE,
             drain_timeout: LEASE * 3,
+            leave_timeout: Duration::ZERO,
             zxid: 0,
             well: true,
             is_cordoned: false,

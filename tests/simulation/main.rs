@@ -24,6 +24,7 @@ mod extremes;
 mod faults;
 mod history;
 mod host;
+mod leaving;
 mod lists;
 mod names;
 mod network;

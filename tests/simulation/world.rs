@@ -264,6 +264,7 @@ impl World {
             voters: Voters::new(id, declared.clone()),
             lease: host.lease,
             drain_timeout: host.drain_timeout,
+            leave_timeout: host.leave_timeout,
             epoch_floor: host.epoch_floor,
             candidacy: host.candidacy,
             zxid: host.zxid,

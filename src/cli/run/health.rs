@@ -1,6 +1,6 @@
 //! The check of a program's health, which runs only while the program does.
 
-use std::{future::pending, process::Stdio, time::Duration};
+use std::{ffi::OsString, future::pending, process::Stdio, time::Duration};
 
 use clap::Args;
 use tokio::time::{Instant, timeout_at};
@@ -8,11 +8,11 @@ use tokio_stream::{Stream, StreamExt};
 
 use super::{
     Failure,
-    hook::{Hook, Variables},
+    hook::{self, Hook, Variables},
     kept::Launcher,
     positive_duration,
 };
-use crate::probe::{self, Probe};
+use crate::probe::{self, Pace, Probe};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "The program's health")]
@@ -24,6 +24,15 @@ pub(super) struct Options {
     /// Or while this shell command exits with 0
     #[arg(long, value_name = "COMMAND")]
     health_command: Option<String>,
+    /// Or while this program does, run without a shell. Repeat the flag for each argument
+    #[arg(long, value_name = "WORD", allow_hyphen_values = true, conflicts_with_all = ["health_url", "health_command"])]
+    health_exec: Vec<OsString>,
+    /// How often a program that is well is checked [default: 500ms for a URL, else 1s]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    health_interval: Option<Duration>,
+    /// How many failures in a row make it unwell
+    #[arg(long, value_name = "COUNT", default_value_t = probe::FAILURES_TO_FALL, value_parser = clap::value_parser!(u32).range(1..))]
+    health_failures: u32,
     /// How long one check may take
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = positive_duration)]
     health_timeout: Duration,
@@ -32,12 +41,13 @@ pub(super) struct Options {
 #[derive(Clone)]
 enum Check {
     Url(Probe),
-    Command(String),
+    Command(Vec<OsString>),
 }
 
 #[derive(Clone)]
 pub(super) struct Health {
     check: Option<Check>,
+    pace: Pace,
     timeout: Duration,
 }
 
@@ -52,10 +62,17 @@ impl Options {
         // Not left to clap, whose message would repeat a password.
         let url = self.health_url.map(|url| url.trim().parse().map(Check::Url)).transpose();
         let url = url.map_err(|problem| Failure::Usage(format!("--health-url: {problem}")))?;
-        Ok(Health {
-            check: url.or(self.health_command.map(Check::Command)),
-            timeout: self.health_timeout,
-        })
+        let words = self.health_command.as_deref().map_or(self.health_exec, hook::shell);
+        let check = url.or((!words.is_empty()).then_some(Check::Command(words)));
+        let usual = match check {
+            Some(Check::Url(_)) => probe::INTERVAL,
+            Some(Check::Command(_)) => probe::INTERVAL * 2,
+            None => Duration::from_secs(24 * 3600),
+        };
+        let while_well = self.health_interval.unwrap_or(usual);
+        let pace =
+            Pace { while_well, otherwise: usual.min(while_well), failures: self.health_failures };
+        Ok(Health { check, pace, timeout: self.health_timeout })
     }
 }
 
@@ -66,12 +83,7 @@ impl Health {
         launcher: &'a Launcher,
         variables: &'a Variables,
     ) -> impl Stream<Item = Result<(), String>> + Unpin {
-        let interval = match self.check {
-            Some(Check::Url(_)) => probe::INTERVAL,
-            Some(Check::Command(_)) => probe::INTERVAL * 2,
-            None => Duration::from_secs(24 * 3600),
-        };
-        probe::verdicts(interval, move || async move {
+        probe::verdicts(self.pace, move || async move {
             match &self.check {
                 None => Ok(()),
                 Some(Check::Url(url)) => url.check(self.timeout).await,

@@ -1,6 +1,7 @@
-//! A short shell command. It has a keeper too, so nothing of it outlives its time.
+//! A short command. It has a keeper too, so nothing of it outlives its time.
 
 use std::{
+    ffi::OsString,
     io::{self, Read},
     pin::pin,
     process::Stdio,
@@ -17,8 +18,12 @@ use crate::{client::Guard, clock, text::root_cause};
 
 pub(super) type Variables = Vec<(&'static str, String)>;
 
+pub(super) fn shell(command: &str) -> Vec<OsString> {
+    ["/bin/sh", "-c", command].map(Into::into).into()
+}
+
 pub(super) struct Hook<'a> {
-    pub command: &'a str,
+    pub command: &'a [OsString],
     pub variables: &'a Variables,
     pub timeout: Duration,
     /// It is also killed before this grant ends.
@@ -34,8 +39,7 @@ impl Hook<'_> {
         output: Stdio,
         interrupted: impl Future<Output = ()>,
     ) -> Result<(), String> {
-        let words = ["/bin/sh", "-c", self.command].map(Into::into);
-        let kept = launcher.spawn(&words, |command| {
+        let kept = launcher.spawn(self.command, |command| {
             command.envs(self.variables.iter().cloned()).stdin(Stdio::null()).stdout(output);
         });
         let kept = kept.map_err(|error| root_cause(&error))?;

@@ -151,6 +151,12 @@ impl<'a> Turn<'a> {
 
     fn pass_on(&mut self, Received { signal, from_terminal }: Received) {
         let ending = self.runner.is_ending(signal);
+        // A pod that ends is cordoned and signalled at once, and to many programs a second signal
+        // means to skip their drain.
+        let is_repeat = self.deposed
+            && !from_terminal
+            && signal == self.runner.launcher.stop_signal
+            && self.ending_until != Some(Duration::MAX);
         if ending {
             // Many programs carry on after the others: Java prints its threads on SIGQUIT.
             let lasts = signal == SIGTERM || signal == self.runner.launcher.stop_signal;
@@ -163,11 +169,10 @@ impl<'a> Turn<'a> {
         {
             terminal.lend(group, false);
         }
-        self.keeper.order(Order::Signal {
-            signal,
-            whole_group: from_terminal || signal == SIGCONT,
-            ending,
-        });
+        if !is_repeat {
+            let whole_group = from_terminal || signal == SIGCONT;
+            self.keeper.order(Order::Signal { signal, whole_group, ending });
+        }
     }
 
     /// Without a terminal there is nothing to do: the keeper kills it unless it is continued in time.

@@ -3,7 +3,9 @@
 use core::time::Duration;
 
 use super::Node;
-use crate::protocol::{Config, Output, Rare, Time, io::Outputs, lease::Grantor};
+use crate::protocol::{
+    Config, Event, Obstacle, Output, Rare, Standing, Time, io::Outputs, lease::Grantor,
+};
 
 /// How long past its start-up wait a node without a majority holds back its readiness.
 const READY_ALONE: Duration = Duration::from_secs(5);
@@ -20,6 +22,12 @@ pub enum Lifecycle {
     Ready,
     /// It is shutting down, and may still lead.
     Draining,
+    /// A voter that leads nothing any more, and goes on voting (rule 15).
+    Staying {
+        until: Time,
+        /// Set while the others can do without it: when they will have for a lease.
+        spared_at: Option<Time>,
+    },
     Lingering {
         until: Time,
     },
@@ -51,10 +59,20 @@ impl Lifecycle {
     }
 
     /// For a node that is shutting down, and leads nothing any more.
-    pub fn leave(&mut self, now: Time, is_needed: bool, outputs: &mut Outputs) {
+    fn stay(&mut self, now: Time, config: &Config, holds_majority: bool, outputs: &mut Outputs) {
         if *self == Self::Draining {
-            *self = Self::Lingering { until: now + LINGER };
+            let timeout = if config.votes() { config.leave_timeout } else { Duration::ZERO };
+            *self = Self::Staying { until: now + timeout, spared_at: Some(now + config.lease) };
         }
+        let Self::Staying { until, spared_at } = self else { return };
+        if now >= *until || !holds_majority && now >= *spared_at.get_or_insert(now + config.lease) {
+            *self = Self::Lingering { until: now + LINGER };
+        } else if holds_majority && spared_at.take().is_some() {
+            outputs.push(Output::Event(Event::Staying));
+        }
+    }
+
+    fn leave(&mut self, now: Time, is_needed: bool, outputs: &mut Outputs) {
         if matches!(*self, Self::Lingering { until } if now >= until || !is_needed) {
             if is_needed {
                 outputs.note(Rare::LeftBeforeSuccessor);
@@ -67,6 +85,11 @@ impl Lifecycle {
     pub fn deadline(self, now: Time) -> Time {
         match self {
             Self::Starting { ready_alone_at: at } | Self::Lingering { until: at } if at > now => at,
+            Self::Staying { until, spared_at } => [Some(until), spared_at]
+                .into_iter()
+                .flatten()
+                .filter(|at| *at > now)
+                .fold(Time::NEVER, Time::min),
             _ => Time::NEVER,
         }
     }
@@ -101,7 +124,26 @@ impl Node {
             let is_needed = survey.leader().is_none() && survey.expects_leader()
                 || self.grantor.as_ref().is_some_and(Grantor::is_writing)
                 || self.names.has_unsent();
-            self.lifecycle.leave(self.now.monotonic, is_needed, &mut self.outputs);
+            let (now, holds_majority) = (self.now.monotonic, self.holds_majority());
+            self.lifecycle.stay(now, &self.config, holds_majority, &mut self.outputs);
+            self.lifecycle.leave(now, is_needed, &mut self.outputs);
         }
+    }
+
+    /// Whether this voter's going would end a majority that waiting could save. Of those that are
+    /// shutting down, each counts on the ones with larger ids, so that they go in turn.
+    fn holds_majority(&self) -> bool {
+        let (voters, me) = (&self.config.voters, self.config.me.id);
+        let peers = self.election.peers().voters().filter(|peer| peer.is_live);
+        let peers = peers.filter_map(|peer| Some((peer.id(), peer.standing?)));
+        let is_leaving = |standing: Standing| standing.obstacle == Some(Obstacle::ShuttingDown);
+        let remaining = peers
+            .clone()
+            .filter(|(id, standing)| standing.granting && (*id > me || !is_leaving(*standing)));
+        self.grantor.as_ref().is_some_and(Grantor::can_grant)
+            && !peers.clone().all(|(_, standing)| is_leaving(standing))
+            && voters.suffice(self.election.live_voters(&self.config))
+            && voters.suffice(voters.iter().map(|voter| voter.profile.id).filter(|id| *id != me))
+            && !voters.suffice(remaining.map(|(id, _)| id))
     }
 }

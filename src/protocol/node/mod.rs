@@ -273,7 +273,9 @@ impl Node {
 impl Node {
     fn in_election<T>(&mut self, act: impl FnOnce(&mut Election, &mut fle::Step) -> T) -> T {
         let want = (!self.config.is_named()).then(|| self.own_want());
-        let obstacle = want.map_or(Some(Obstacle::Never), |want| want.obstacle);
+        // Other voters must hear of a shutdown, also from one that never leads (rule 15).
+        let leaving = self.lifecycle.is_shutting_down().then_some(Obstacle::ShuttingDown);
+        let obstacle = leaving.or(want.map_or(Some(Obstacle::Never), |want| want.obstacle));
         let progress =
             want.map(|Want { zxid, read_in, .. }| Progress { zxid, read_in }).unwrap_or_default();
         let circumstances = self.circumstances();

@@ -41,6 +41,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         well: true,
         zookeeper: false,
         by_name: false,
+        leave_timeout: Duration::from_secs(5),
         max_guests: 1,
     };
     let mut now = Now { monotonic: Time(0), wall: 0 };

@@ -5,7 +5,7 @@ use std::{fs, net::TcpListener};
 use super::{PLAIN, alone, is_running, run_with, working};
 use crate::{
     applications::campaigning,
-    harness::{Cluster, free_address, until},
+    harness::{Cluster, assert_contains, free_address, soon, until},
 };
 
 #[tokio::test]
@@ -104,4 +104,30 @@ async fn a_node_s_own_check_takes_a_tcp_address() {
     cluster[1].process().logs("connection refused").await;
     let _listener = TcpListener::bind(address).unwrap();
     cluster[1].leader_above(0).await;
+}
+
+#[tokio::test]
+async fn a_probe_s_pace_and_patience_carry_over_and_its_command_needs_no_shell() {
+    let cluster = alone();
+    let count = cluster.path("count").display().to_string();
+    let script = r#"--health-exec=echo >>"$0"; test $(wc -l <"$0") = 1"#;
+    let (file, pace) =
+        (format!("--health-exec={count}"), ["--health-interval=20ms", "--health-failures=7"]);
+    let check = ["--once", "--health-exec=sh", "--health-exec", "-c", script, &file];
+    let mut run = run_with(&cluster[1], &[&check[..], &pace, &["sh", "-c", PLAIN]].concat());
+    run.logs("the program is not well").await;
+    run.exit_code().await;
+    assert_eq!(fs::read_to_string(count).unwrap().lines().count(), 8);
+}
+
+#[tokio::test]
+async fn an_ipv4_address_may_stand_in_brackets() {
+    let (cluster, listener) =
+        (alone(), tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("--health-url=http://[127.0.0.1]:{}/", listener.local_addr().unwrap().port());
+    let _run = run_with(&cluster[1], &[&url, "sh", "-c", PLAIN]);
+    let (mut stream, mut request) =
+        (soon(listener.accept()).await.unwrap().0, Vec::with_capacity(512));
+    tokio::io::AsyncReadExt::read_buf(&mut stream, &mut request).await.unwrap();
+    assert_contains(&String::from_utf8_lossy(&request), &["Host: 127.0.0.1:"]);
 }

@@ -202,3 +202,24 @@ async fn as_pid_1_it_reaps_orphans_and_obeys_sigterm() {
     send(child_of(waiting.id()), Signal::TERM);
     assert_eq!(waiting.exit_code().await, 143);
 }
+
+#[tokio::test]
+async fn a_program_that_is_handing_over_does_not_get_the_stop_signal_twice() {
+    let cluster = alone();
+    let script = r#"trap 'echo told' TERM; trap 'echo after' WINCH; echo "working $ELECTD_EPOCH $$"; while :; do sleep 0.02; done"#;
+    let mut run = run_with(&cluster[1], &["bash", "-c", script]);
+    let (_, program) = working(&run, 0).await;
+    let _cordon = Process::start(&mut electd(["cordon", "--endpoint", &cluster[1].flags["grpc"]]));
+    run.logs("told\n").await;
+    run.signal(Signal::TERM);
+    // Signals are taken in the order of their numbers.
+    run.signal(Signal::WINCH);
+    run.logs("after\n").await;
+    assert_eq!(run.log().matches("told\n").count(), 1);
+
+    // Whoever asks again means it.
+    run.signal(Signal::TERM);
+    until("a second signal", async || run.log().matches("told\n").count() == 2).await;
+    send(program as u32, Signal::KILL);
+    assert_eq!(run.exit_code().await, 137);
+}

@@ -8,6 +8,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No node knows a leader. `electd status` says why.
+      # Every other alert needs a node that answers. Pods that are gone leave no target either, so the
+      # second part remembers them for an hour, also after an uninstall.
+      - alert: ElectdDown
+        expr: >-
+          max by (namespace, electd_election) (up{electd_election!=""}) == 0
+          or max by (namespace, electd_election) (max_over_time(electd_voters[1h]))
+          unless max by (namespace, electd_election) (electd_voters)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Every node of this election is down.
       # Pods are scraped at different moments, so a handover can look like this for one scrape.
       - alert: ElectdTwoLeaders
         expr: sum by (namespace, electd_election) (electd_is_leader) > 1

@@ -6,11 +6,16 @@ docs/kubernetes.md shows where they go.
 {{/* Among the pod's labels. */}}
 {{- define "electd.podLabels" -}}
 electd/election: {{ include "electd.fullname" . | quote }}
+{{- with include "electd.guestOf" . }}
+electd/guest-of: {{ quote . }}
+{{- end }}
 {{- end }}
 
 {{/* Among the pod's initContainers: a native sidecar starts before the application, and outlives it. */}}
 {{- define "electd.sidecar" -}}
 - restartPolicy: Always
+  # Its SIGTERM comes only once the application has ended, but this hook runs at once.
+  lifecycle: {preStop: {exec: {command: [/electd, cordon, {{ include "electd.endpoint" . | quote }}]}}}
   {{- include "electd.container" (dict "root" . "witness" false) | nindent 2 }}
 {{- end }}
 
@@ -28,7 +33,7 @@ electd/election: {{ include "electd.fullname" . | quote }}
 
 {{/* Among its volumeClaimTemplates. */}}
 {{- define "electd.volumeClaim" -}}
-{{- with .Values.persistence }}{{ if .enabled -}}
+{{- with .Values.persistence }}{{ if and .enabled (not (include "electd.isGuest" $)) -}}
 - metadata: {name: electd-data}
   spec:
     accessModes: [ReadWriteOnce]
@@ -41,11 +46,10 @@ electd/election: {{ include "electd.fullname" . | quote }}
 
 {{/* Among the pod's topologySpreadConstraints. */}}
 {{- define "electd.spread" -}}
-{{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
-- topologyKey: {{ . }}
-  maxSkew: 1
-  whenUnsatisfiable: ScheduleAnyway
-  labelSelector:
-    {{- include "electd.voterSelector" $ | nindent 4 }}
+{{ include "electd.hostSpread" (dict "root" . "witness" false) }}
 {{- end }}
+
+{{/* As the pod's affinity. */}}
+{{- define "electd.affinity" -}}
+{{ include "electd.antiAffinity" (dict "root" . "witness" false) }}
 {{- end }}

@@ -1,6 +1,3 @@
-{{- if and .Values.autoscaling.enabled (not (and .Values.workload.create (eq .Values.layout "deployment"))) }}
-{{- fail "autoscaling needs layout=deployment and workload.create" }}
-{{- end }}
 {{- if and .Values.workload.create (eq .Values.layout "deployment") }}
 apiVersion: apps/v1
 kind: Deployment

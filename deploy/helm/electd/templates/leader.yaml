@@ -1,23 +1,14 @@
 {{- if .Values.leaderService.enabled }}
-{{- if not (or .Values.workload.create .Values.leaderService.serviceAccountName) }}
-{{- fail "set leaderService.serviceAccountName to the service account of your pods" }}
-{{- end }}
 apiVersion: v1
 kind: Service
 metadata:
   {{- include "electd.metadata" (list . "-leader") | nindent 2 }}
+  annotations: {{ default dict .Values.leaderService.annotations | toJson }}
 spec:
+  type: {{ default "ClusterIP" .Values.leaderService.type }}
   selector:
     electd/leader: {{ include "electd.fullname" . | quote }}
   ports: {{ toJson .Values.leaderService.ports }}
-{{- if not .Values.leaderService.serviceAccountName }}
----
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  {{- include "electd.metadata" (list . "") | nindent 2 }}
-automountServiceAccountToken: false
-{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -3,8 +3,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
-  {{- include "electd.metadata" (list . "") | nindent 2 }}
-    {{- with $labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "electd.metadata" (list . "" $labels) | nindent 2 }}
 spec:
   selector:
     matchLabels:
@@ -17,18 +16,23 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
-  {{- include "electd.metadata" (list . "") | nindent 2 }}
-    {{- with $labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  {{- include "electd.metadata" (list . "" $labels) | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- .Files.Get "files/alerts.yaml" | trim | nindent 2 }}
+        # This release's own pods may never have run, or have been gone for longer than ElectdDown remembers.
+        - alert: ElectdAbsent
+          expr: absent(electd_voters{namespace="{{ .Release.Namespace }}", electd_election="{{ include "electd.fullname" . }}"})
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: No node of this release has been scraped for ten minutes.
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "electd.metadata" (list . "-dashboard") | nindent 2 }}
-    grafana_dashboard: "1"
+  {{- include "electd.metadata" (list . "-dashboard" (dict "grafana_dashboard" "1")) | nindent 2 }}
 data:
   electd.json: {{ .Files.Get "files/dashboard.json" | quote }}
 {{- end }}

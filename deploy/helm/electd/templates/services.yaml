@@ -2,8 +2,6 @@ apiVersion: v1
 kind: Service
 metadata:
   {{- include "electd.metadata" (list . "-peers") | nindent 2 }}
-  annotations:
-    electd/ensemble: {{ include "electd.ensemble" . | quote }}
 spec:
   clusterIP: None
   # A voter turns ready by linking to the others, so it must find them before they are.

@@ -25,7 +25,7 @@ use super::{
     backoff::Backoff,
     duration,
     health::Health,
-    hook::{Hook, Variables},
+    hook::{Hook, Variables, shell},
     kept::Launcher,
     positive_duration,
 };
@@ -199,7 +199,8 @@ impl Supervisor<'_> {
         guard: Option<&Guard>,
         interrupted: impl Future<Output = ()>,
     ) -> Result<(), String> {
-        let hook = Hook { command, variables, timeout: self.hooks.hook_timeout, guard };
+        let hook =
+            Hook { command: &shell(command), variables, timeout: self.hooks.hook_timeout, guard };
         hook.run(self.launcher, Stdio::inherit(), interrupted).await
     }
 
@@ -207,7 +208,7 @@ impl Supervisor<'_> {
     async fn read_progress(&mut self, interrupted: impl Future<Output = ()>) {
         let Some(command) = &self.hooks.progress else { return };
         let hook = Hook {
-            command,
+            command: &shell(command),
             variables: &Variables::new(),
             timeout: self.hooks.progress_timeout,
             guard: None,

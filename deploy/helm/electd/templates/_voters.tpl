@@ -1,0 +1,169 @@
+{{/*
+Who votes. A list is {pods, witnesses}: so many of the first pods of the two StatefulSets.
+
+An upgrade keeps the installed list unless `voters` asks for another number, so changing `replicas`
+never changes the voters. After a change, the old list stays until an upgrade finds it finished.
+*/}}
+
+{{/* As JSON: {current, previous}. It is worked out once, so that every object agrees. */}}
+{{- define "electd.lists" -}}
+{{- if not (hasKey . "ElectdLists") }}{{ $_ := set . "ElectdLists" (include "electd.findLists" .) }}{{ end -}}
+{{ .ElectdLists }}
+{{- end }}
+
+{{- define "electd.findLists" -}}
+{{- $wanted := int (default (and (eq .Values.layout "statefulset") (eq (int .Values.replicas) 1) | ternary 1 3) .Values.voters) -}}
+{{- $declared := int .Values.previousVoters -}}
+{{- $current := include "electd.listOf" (list . $wanted) | fromJson -}}
+{{- $previous := dict -}}
+{{- if and $declared (ne $declared $wanted) }}{{ $previous = include "electd.listOf" (list . $declared) | fromJson }}{{ end -}}
+{{- if include "electd.isGuest" . -}}
+  {{- $current = dict "pods" 0 "witnesses" 0 -}}
+{{- else -}}
+  {{- $claims := include "electd.claims" . | fromJsonArray -}}
+  {{- $installed := include "electd.installed" . | fromJson -}}
+  {{- $old := "" -}}
+  {{- if .Release.IsInstall -}}
+    {{- $reused := list -}}
+    {{- $needed := include "electd.podNames" (list . $current) | fromJsonArray -}}
+    {{- range $needed }}{{ if has (print "electd-data-" .) $claims }}{{ $reused = append $reused . }}{{ end }}{{ end -}}
+    {{- $old = printf ". An earlier install has left these claims: %s. To start afresh, delete them, and see \"Epochs and lost state files\" in docs/troubleshooting.md" (join ", " $claims) -}}
+    {{- if not $reused -}}
+      {{- $installed = dict -}}
+    {{- else if not (or $installed $declared) -}}
+      {{- $expected := add (eq .Values.layout "statefulset" | ternary .Values.replicas $current.pods) $current.witnesses -}}
+      {{- if or (lt (len $reused) (len $needed)) (and (not .Values.voters) (gt (len $claims) $expected)) -}}
+        {{- fail (print "the volumes may be those of other voters; set `voters` and `replicas` as they were" $old) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
+  {{- with $installed -}}
+    {{- if and .ensemble (ne .ensemble (include "electd.ensemble" $)) -}}
+      {{- fail (printf "these voters are named %s, and cannot be renamed; set `election` to that%s" .ensemble $old) -}}
+    {{- end -}}
+    {{- $size := add .current.pods .current.witnesses -}}
+    {{- $before := add (.previous).pods (.previous).witnesses -}}
+    {{- $isChanging := and .previous (ne $declared $size) (not (include "electd.hasFinished" (list $ .))) -}}
+    {{- if or (not $.Values.voters) (eq $wanted $size) -}}
+      {{- $current = .current -}}
+      {{- $previous = or $isChanging (eq $declared $before) | ternary .previous dict -}}
+    {{- else if not .ensemble -}}
+      {{- fail (printf "voters of 0.1.0 cannot change their list; upgrade with voters=%d first" $size) -}}
+    {{- else if not $isChanging -}}
+      {{- $previous = .current -}}
+    {{- else if and (eq $wanted $before) $.Values.persistence.enabled -}}
+      {{- /* Only a state file knows whether it is too late to go back. */ -}}
+      {{- $current = .previous -}}
+      {{- $previous = .current -}}
+    {{- else -}}
+      {{- fail (printf "the change from %d to %d voters has not finished; wait until every voter is rolled out and ready, with voters=%d%s" $before $size $size $old) -}}
+    {{- end -}}
+  {{- end -}}
+  {{- $voting := max $current.pods $previous.pods -}}
+  {{- if and (ne .Values.layout "voters") (gt $voting (eq .Values.layout "statefulset" | ternary (int .Values.replicas) 0)) -}}
+    {{- fail (printf "%d of the application's pods vote, so it must stay a StatefulSet of that many or more; lower `voters` first, as \"Changing the voters\" in docs/chart.md says%s" $voting $old) -}}
+  {{- end -}}
+{{- end -}}
+{{ dict "current" $current "previous" $previous | toJson }}
+{{- end }}
+
+{{/* Takes (list CONTEXT COUNT). */}}
+{{- define "electd.listOf" -}}
+{{- $values := (first .).Values -}}
+{{- $pods := get (dict "statefulset" (min $values.replicas (last .)) "deployment" 0 "voters" (last .)) $values.layout -}}
+{{ dict "pods" $pods "witnesses" (sub (last .) $pods) | toJson }}
+{{- end }}
+
+{{/* What the cluster says of the last install or upgrade, as JSON. Empty under `helm template`. */}}
+{{- define "electd.installed" -}}
+{{- $record := lookup "v1" "ConfigMap" .Release.Namespace (print (include "electd.fullname" .) "-voters") -}}
+{{- $service := lookup "v1" "Service" .Release.Namespace (include "electd.peerService" .) -}}
+{{- /* That is where 0.1.0 keeps it. */ -}}
+{{- with dig "metadata" "annotations" "electd/ensemble" "" $service | fromYaml -}}
+{{ dict "current" (pick . "pods" "witnesses") "previous" dict | toJson }}
+{{- else -}}
+{{ dig "data" "voters.json" "{}" $record }}
+{{- end -}}
+{{- end }}
+
+{{/* The names of this release's own claims that exist, as JSON. */}}
+{{- define "electd.claims" -}}
+{{- $names := list -}}
+{{- if and .Release.IsInstall .Values.persistence.enabled -}}
+{{- range (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "").items -}}
+  {{- if and (regexMatch (printf "^electd-data-%s(-witness)?-[0-9]+$" (include "electd.fullname" $)) .metadata.name) (not .metadata.deletionTimestamp) -}}
+    {{- $names = append $names .metadata.name -}}
+  {{- end -}}
+{{- end -}}
+{{- end -}}
+{{ toJson $names }}
+{{- end }}
+
+{{/*
+Takes (list CONTEXT LISTS). Not empty if each voter of both is ready with this change in its settings.
+A voter that has not finished after all refuses to go without the old list, and so stops the rollout.
+*/}}
+{{- define "electd.hasFinished" -}}
+{{- $ := first . -}}
+{{- $lists := last . -}}
+{{- $variable := dict "name" "ELECTD_VOTERS" "value" (include "electd.addresses" (list $ $lists.current)) | toJson -}}
+{{- $awaited := list -}}
+{{- range include "electd.podNames" (list $ $lists.current $lists.previous) | fromJsonArray -}}
+  {{- $pod := lookup "v1" "Pod" $.Release.Namespace . -}}
+  {{- $isReady := false -}}
+  {{- range concat (dig "status" "containerStatuses" list $pod) (dig "status" "initContainerStatuses" list $pod) -}}
+    {{- if and (eq .name "electd") .ready }}{{ $isReady = true }}{{ end -}}
+  {{- end -}}
+  {{- if not (and $isReady (toJson $pod.spec | contains $variable)) }}{{ $awaited = append $awaited . }}{{ end -}}
+{{- end -}}
+{{ if not $awaited }}yes{{ end }}
+{{- end }}
+
+{{/* Takes (list CONTEXT LIST...), and gives the pods of them all as JSON. */}}
+{{- define "electd.podNames" -}}
+{{- $name := include "electd.fullname" (first .) -}}
+{{- $names := list -}}
+{{- range rest . -}}
+  {{- range until (int .pods) }}{{ $names = append $names (printf "%s-%d" $name .) }}{{ end -}}
+  {{- range until (int .witnesses) }}{{ $names = append $names (printf "%s-witness-%d" $name .) }}{{ end -}}
+{{- end -}}
+{{ uniq $names | toJson }}
+{{- end }}
+
+{{/*
+Takes (list CONTEXT LIST), and gives it as the setting `voters`. Witnesses have ids of their own, so
+that no id ever passes from one pod to another.
+*/}}
+{{- define "electd.addresses" -}}
+{{- $ := first . -}}
+{{- $pods := int (last .).pods -}}
+{{- $domain := printf "%s.%s.svc.%s." (include "electd.peerService" $) $.Release.Namespace $.Values.clusterDomain -}}
+{{- $entries := list -}}
+{{- range $place, $pod := include "electd.podNames" . | fromJsonArray -}}
+  {{- $id := lt $place $pods | ternary (add $place 1) (sub $place $pods | add 101) -}}
+  {{- $entries = append $entries (printf "%d=%s.%s:3888" $id $pod $domain) -}}
+{{- end -}}
+{{ join "," $entries }}
+{{- end }}
+
+{{/* Where a guest asks who the voters are. It never changes, so neither do the guests' pods. */}}
+{{- define "electd.entrance" -}}
+{{- $name := include "electd.isGuest" . | empty | ternary (include "electd.fullname" .) (default "electd" (.Values.sharedVoters).name) -}}
+{{ $name }}-voters.{{ default .Release.Namespace (.Values.sharedVoters).namespace }}.svc.{{ .Values.clusterDomain }}.:3888
+{{- end }}
+
+{{/* Selects the voters of both lists, and no guest. */}}
+{{- define "electd.voterSelector" -}}
+{{- $lists := include "electd.lists" . | fromJson -}}
+matchLabels:
+  {{- include "electd.podLabels" . | nindent 2 }}
+matchExpressions:
+  - key: statefulset.kubernetes.io/pod-name
+    operator: In
+    values: {{ include "electd.podNames" (list . $lists.current $lists.previous) }}
+{{- end }}
+
+{{/* Takes (dict "root" CONTEXT "witness" BOOLEAN). Not empty if some of those pods may vote. */}}
+{{- define "electd.mayVote" -}}
+{{ if or .witness (not (or (include "electd.isGuest" .root) (eq .root.Values.layout "deployment"))) }}yes{{ end }}
+{{- end }}
