@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -54,6 +56,27 @@ def guests(count: int) -> str:
     )
 
 
+def many_guests(count: int) -> str:
+    with Electd() as system:
+        system.leader()
+        with closing(Process([TOOL, "guests", str(count), *system.peers])) as crowd:
+            first_to_say([crowd], "^ALL KNOW")
+            time.sleep(2)
+            cpu, leads, known = cpu_percent(system.nodes[0]), [], []
+            for run in range(20):
+                time.sleep(0.5 + run * 0.01)
+                since = system.hand_over(system.leader())
+                leads.append((first_to_say(system.nodes, system.leads, since)[1] - since) * 1e3)
+                known.append((first_to_say([crowd], "^ALL KNOW", since)[1] - since) * 1e3)
+            assert not crowd.said("^LOST"), crowd.said("^LOST")[:3]
+            memory = system.nodes[0].resident_mebibytes()
+    return (
+        f"| {count:,} guests in one process | a handover takes {median(leads):.1f} / {max(leads):.1f} ms, "
+        f"and reaches the last after {median(known):.0f} / {max(known):.0f} ms "
+        f"| {cpu:.1f}% of a core per idle voter | {memory:.0f} MiB |"
+    )
+
+
 def handovers() -> str:
     with Electd("--log-level=warn") as system:
         memory = []
@@ -63,12 +86,17 @@ def handovers() -> str:
     return f"| 10,000 handovers | | | {memory[0]:.1f} MiB before, {memory[1]:.1f} MiB after |"
 
 
-def scale() -> Iterator[str]:
+def scale(only: str) -> Iterator[str]:
     yield "| Load | Time, median / worst | CPU | Memory of one node |\n|---|---|---|---|"
-    for count, connections in ((1_000, 10), (10_000, 100), (1_000, 1_000), (8_000, 8_000)):
-        yield watchers(count, connections)
-    yield from map(guests, (20, 200))
-    yield handovers()
+    sizes = ((1_000, 10), (10_000, 100), (1_000, 1_000), (8_000, 8_000))
+    loads = [
+        *(partial(watchers, *size) for size in sizes),
+        partial(guests, 20),
+        partial(guests, 200),
+        partial(many_guests, 2_000),
+        partial(handovers),
+    ]
+    yield from (load() for load in loads if re.search(only, f"{load.func.__name__} {load.args}"))
 
 
 @contextmanager

@@ -1,10 +1,13 @@
 //! The benchmark's clients of electd, where Python would be the bottleneck.
 
+mod delay;
+mod guests;
 mod names;
 mod shards;
 
 use std::{
     error::Error,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -33,6 +36,10 @@ enum Tool {
     FanOut { endpoint: String, watchers: usize, connections: usize },
     /// Force this many handovers
     HandOver { endpoint: String, count: usize },
+    /// Be so many guests. Print ALL KNOW with each epoch that has reached the last of them
+    Guests { count: usize, voters: Vec<SocketAddr> },
+    /// Pass connections on, each way after so many microseconds
+    Delay { listen: SocketAddr, target: SocketAddr, microseconds: u64 },
     #[command(flatten)]
     Names(names::Driver),
 }
@@ -41,6 +48,10 @@ enum Tool {
 async fn main() -> Outcome {
     match Tool::parse() {
         Tool::Names(driver) => driver.run().await,
+        Tool::Guests { count, voters } => guests::host(count, voters).await,
+        Tool::Delay { listen, target, microseconds } => {
+            delay::serve(listen, target, Duration::from_micros(microseconds))
+        }
         Tool::Contend { endpoint } => contend(Client::new(&endpoint)?).await,
         Tool::FanOut { endpoint, watchers, connections } => {
             fan_out(&endpoint, watchers, connections).await

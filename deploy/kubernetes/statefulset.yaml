@@ -51,7 +51,7 @@ spec:
         - name: electd
           image: localhost/electd:dev
           restartPolicy: Always
-          lifecycle: {preStop: {exec: {command: [/electd, cordon]}}}
+          lifecycle: {preStop: {exec: {command: [/electd, cordon, --leaving]}}}
           envFrom: [{configMapRef: {name: web-electd}}]
           readinessProbe: {httpGet: {path: /readyz, port: 4040}, periodSeconds: 2}
           livenessProbe: {httpGet: {path: /livez, port: 4040}, timeoutSeconds: 6}

@@ -28,6 +28,7 @@ SCENARIOS = {
     "upgrade-deployment": (own_voters.upgrade_from_the_release, "deployment"),
     "gitops": (own_voters.gitops,),
     "slow-ends": (own_voters.slow_ends,),
+    "bad-rollout": (own_voters.bad_rollout,),
     "one-replica": (own_voters.one_replica,),
     "two-replicas": (own_voters.two_replicas,),
     "budget": (own_voters.budget,),

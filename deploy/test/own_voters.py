@@ -232,7 +232,25 @@ def slow_ends(space):
     assert space.settled(5) == before
     space.say("a rollout waited for a broken voter")
     space.kubectl("delete", "deployment/web-electd")
-    space.kubectl("delete", "pod", "-l=app.kubernetes.io/component=application", "--grace-period=1")
+    space.kubectl("delete", "pod", "-l=app.kubernetes.io/component=application", "--force")
+
+
+def bad_rollout(space):
+    """A pod that takes its time to end and the witness are replaced at once, by what cannot run."""
+    container = {"image": space.options.programs, "command": ["sleep", "3600"]}
+    values = {
+        "replicas": 2,
+        "workload": {"container": container, "terminationGracePeriodSeconds": 8},
+    }
+    install(space, **values)
+    space.settled(3)
+    with space.without_a_gap("during a rollout of an image that does not exist"):
+        install(space, image={"repository": "localhost/missing"}, **values)
+        await_log(space, "web-electd-witness-0", "staying until leave_timeout", "electd")
+        eventually(
+            "its successor",
+            lambda: "localhost/missing" in json.dumps(space.pods().get("web-electd-1")),
+        )
 
 
 def unmodified_image(space):

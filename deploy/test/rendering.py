@@ -77,6 +77,8 @@ REFUSED = [
     ({"voters": 3, "sharedVoters": {"namespace": "a"}}, "has no voters"),
     ({"workload": {"podLabels": {"a": 1}}}, "podLabels"),
     ({"workload": {"podLabels": {"a": "b c"}}}, "podLabels"),
+    ({"voters": 3, "previousVoters": 5}, "lower `replicas` only after"),
+    ({"voters": 3, "previousVoters": 3}, "swap the two"),
     ({"election": "a..b"}, "election"),
     ({"persistence": {"size": "1 GB"}}, "size"),
 ]
@@ -100,6 +102,7 @@ def objects(space):
         accepted(space, release=release, **EVERYTHING)
     accepted(space, layout="voters", voters=3, previousVoters=7, nameOverride="My_Name")
     accepted(space, layout="deployment", autoscaling={"enabled": True}, **wrapped("sharded"))
+    accepted(space, persistence={"size": "0.5Gi"}, **wrapped(securityContext={"privileged": True}))
     with tempfile.TemporaryDirectory() as work:
         chart = shutil.copytree(CHART, Path(work) / "electd")
         about = (chart / "Chart.yaml").read_text().replace("0.1.0", "0.1.0+0123456789ab" + "c" * 50)

@@ -64,6 +64,8 @@ def two_services(voters):
         assert "certificate" in blog.kubectl(*pry, check=False)
         moved = {"sharedVoters": {"namespace": voters.name}, "election": "other"}
         assert "in another election" in install(blog, check=False, **moved)
+        reused = {"release": "other", "tls": {"existingSecret": "web-electd-tls"}, **moved}
+        assert "has a certificate for blog.guest." in install(blog, check=False, **reused)
 
         def unchanged(text, count):
             voters.settled(count)

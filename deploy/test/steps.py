@@ -5,7 +5,7 @@ import re
 import shlex
 from pathlib import Path
 
-from cluster import eventually, run
+from cluster import eventually, is_ready, run
 
 DEPLOY = Path(__file__).resolve().parent.parent
 CHART = DEPLOY / "helm/electd"
@@ -99,4 +99,4 @@ def await_voters(space, pod, count):
 def break_node(space, pod):
     """Its container cannot start again until the pod is deleted."""
     space.kubectl("set", "image", f"pod/{pod}", "electd=localhost/missing:0")
-    eventually("it to go down", lambda: "ImagePull" in json.dumps(space.pods()[pod]["status"]))
+    eventually("it to go down", lambda: not is_ready(space.pods()[pod]))

@@ -251,13 +251,16 @@ impl ElectionService for Service {
     }
 
     async fn cordon(&self, request: Request<CordonRequest>) -> Reply<CordonResponse> {
-        let (caller, cordoned) = (caller(&request), request.get_ref().cordoned);
+        let (caller, CordonRequest { cordoned, leaving }) = (caller(&request), *request.get_ref());
         if !matches!(caller.controls, Scope::All) {
             return Err(Status::permission_denied(
                 "a cordon is for all of a node's elections, and so needs a full member's certificate",
             ));
         }
         tracing::info!(caller = caller.to_string(), cordoned, "Cordon");
+        if cordoned && leaving {
+            self.node.announce_leaving().await;
+        }
         let patience = self.node.handover_patience();
         match tokio::time::timeout(patience, self.node.cordon(cordoned)).await {
             Ok(true) => Ok(Response::new(CordonResponse {})),

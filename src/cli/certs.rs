@@ -125,7 +125,7 @@ pub(super) fn issue(options: &Options) -> Result<ExitCode, Failure> {
         Some(place) => read_authority(place)?,
         None => issue::authority(lifetime).map_err(failed)?,
     };
-    let names = [&[name][..], &options.host].concat();
+    let names = [std::slice::from_ref(&name), &options.host].concat();
     let member = issue::member(&authority, names, lifetime).map_err(failed)?;
 
     let mut files = vec![
@@ -136,9 +136,10 @@ pub(super) fn issue(options: &Options) -> Result<ExitCode, Failure> {
     if options.ca.is_none() && !options.discard_ca_key {
         files.push(("ca.key", authority.key));
     }
+    let manifest = |secret| secret::manifest(secret, &name, &files);
     match &options.secret {
         Some(name) if options.create => {
-            let is_new = block_on(secret::create(secret::manifest(name, &files)))?;
+            let is_new = block_on(secret::create(manifest(name)))?;
             let is_new = is_new.map_err(|error| {
                 Failure::Failed(format!("cannot create the Secret {name}: {error}"))
             })?;
@@ -148,7 +149,7 @@ pub(super) fn issue(options: &Options) -> Result<ExitCode, Failure> {
                 if is_new { "was created" } else { "is there already" }
             )?;
         }
-        Some(name) => writeln!(io::stdout(), "{:#}", secret::manifest(name, &files))?,
+        Some(name) => writeln!(io::stdout(), "{:#}", manifest(name))?,
         None => write(files, options, &settings)?,
     }
     Ok(ExitCode::SUCCESS)

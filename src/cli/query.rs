@@ -51,7 +51,13 @@ pub enum Query {
     /// Show the last changes of leader, and why each happened
     History(Target),
     /// Have the node hand over all that it leads, and win nothing until it is uncordoned or restarted
-    Cordon(Target),
+    Cordon {
+        /// It is about to be stopped, so voters with a leave_timeout must not count on it
+        #[arg(long)]
+        leaving: bool,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Let a cordoned node win again
     Uncordon(Target),
     /// Tell the node how up to date its application is; the next election prefers the furthest
@@ -140,8 +146,9 @@ impl Query {
                 let changes = target.client()?.history().await?;
                 print(&target, json!({ "changes": changes }), history(&changes))?;
             }
-            Self::Cordon(target) => {
-                target.client()?.cordon(true).await?;
+            Self::Cordon { leaving, target } => {
+                let client = target.client()?;
+                if leaving { client.cordon_to_leave().await } else { client.cordon(true).await }?;
                 let text = "cordoned: this node leads nothing, and goes on voting";
                 print(&target, json!({ "cordoned": true }), text.to_owned())?;
             }

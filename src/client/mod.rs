@@ -353,8 +353,16 @@ impl Client {
     /// Has the node hand over all that it leads and win nothing, or with `false` ends that. Returns
     /// once it leads nothing.
     pub async fn cordon(&self, cordoned: bool) -> Result<(), Error> {
-        let answer = self.raw().cordon(CordonRequest { cordoned }).await;
-        answer.map(drop).map_err(|status| self.error(status))
+        self.send_cordon(CordonRequest { cordoned, leaving: false }).await
+    }
+
+    /// A cordon of a node that is about to be stopped, on which the other voters must not count.
+    pub async fn cordon_to_leave(&self) -> Result<(), Error> {
+        self.send_cordon(CordonRequest { cordoned: true, leaving: true }).await
+    }
+
+    async fn send_cordon(&self, request: CordonRequest) -> Result<(), Error> {
+        self.raw().cordon(request).await.map(drop).map_err(|status| self.error(status))
     }
 
     /// Ends the present leadership, and returns the state once there is a new one. With `if_epoch`

@@ -11,14 +11,15 @@ pub fn parse_name(text: &str) -> Result<String, &'static str> {
     name.ok_or("a Secret's name is a DNS name in lower case")
 }
 
-pub fn manifest(name: &str, files: &[(&str, String)]) -> Value {
+/// The chart compares `carried` with the name that its nodes need.
+pub fn manifest(name: &str, carried: &str, files: &[(&str, String)]) -> Value {
     let entry =
         |(file, text): &(&str, String)| (file.to_string(), BASE64_STANDARD.encode(text).into());
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
         "type": "kubernetes.io/tls",
-        "metadata": { "name": name, "labels": { "app.kubernetes.io/managed-by": "electd" } },
+        "metadata": { "name": name, "labels": { "app.kubernetes.io/managed-by": "electd" }, "annotations": { "electd/carries": carried } },
         "data": files.iter().map(entry).collect::<Map<_, _>>(),
     })
 }

@@ -199,6 +199,10 @@ impl Handle {
         self.send(Input::Well(well)).await;
     }
 
+    pub async fn announce_leaving(&self) {
+        self.send(Input::Leaving).await;
+    }
+
     /// A cordon waits until the node leads nothing. False if the node has stopped.
     pub async fn cordon(&self, is_cordoned: bool) -> bool {
         let (mut census, mut view, led) =

@@ -132,6 +132,8 @@ pub enum Input {
     LifelineClosed(StreamId),
     /// Whether it is to hand over all that it leads, and win nothing.
     Cordon(bool),
+    /// A shutdown will follow, unless the node is uncordoned.
+    Leaving,
     /// The process is about to exit: hand over, and win no more.
     ShutDown,
 }

@@ -196,6 +196,8 @@ pub struct Status {
     pub stage: Stage,
     /// On a voter that is past its start-up wait and knows it: the highest named epoch that it may have granted.
     pub named_epoch: Option<Epoch>,
+    /// The sender is a guest that leads nothing and claims nothing.
+    pub is_resting: bool,
     /// Why the last leadership ended, for a while after it has. It goes ahead of the release.
     pub ended: Option<Arc<Ending>>,
 }
@@ -334,6 +336,7 @@ impl Status {
             ended: None,
             stage: self.stage,
             named_epoch: None,
+            is_resting: self.is_resting,
         }
     }
 }

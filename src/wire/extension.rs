@@ -127,6 +127,7 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         accepted: ping.status.accepted,
         stage: stance::encode_stage(ping.status.stage),
         named_epoch: ping.status.named_epoch,
+        resting: ping.status.is_resting,
         leader: ping.status.leader.as_ref().map(|leader| ping::Leader {
             tenure: encode_tenure(leader.tenure),
             name: leader.profile.name.clone(),
@@ -262,6 +263,7 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
             accepted: ping.accepted,
             stage: stance::decode_stage(ping.stage),
             named_epoch: ping.named_epoch,
+            is_resting: ping.resting,
             allowance: ping.allowance,
             stored_lease: ping.stored_lease.map(Duration::from_nanos),
             leader: leader.transpose()?,

@@ -250,6 +250,7 @@ fn message() -> impl Strategy<Value = Message> {
                         stage: [Stage::InForce, Stage::Proposed, Stage::Joining, Stage::Committed]
                             [accepted as usize % 4],
                         named_epoch: wall,
+                        is_resting: accepted % 3 == 0,
                         stored_lease: (accepted % 2 == 0).then_some(Duration::from_millis(250)),
                         ended: wall.map(|epoch| {
                             Arc::new(Ending {

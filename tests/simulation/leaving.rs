@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use crate::{BEAT, LEASE, in_parallel, protocol::Candidacy, world::World};
+use crate::{
+    BEAT, LEASE, in_parallel,
+    protocol::{Candidacy, Input},
+    world::World,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -38,7 +42,7 @@ fn voters_that_are_told_to_stop_at_any_moments_go_in_turn() {
             world.run(pause);
         }
         for _ in 0..voters {
-            world.run(LEASE * 4);
+            world.run(LEASE * 6);
             leaving
                 .extract_if(.., |id| {
                     let was_gone = is_gone(&world, *id);
@@ -69,8 +73,21 @@ fn no_voter_stays_where_that_could_save_nothing() {
         (0..killed).for_each(|place| world.kill(voters as i64 - place));
         for id in 1..=stopped {
             world.shut_down(id);
-            world.run(LEASE * 2);
+            world.run(LEASE * 5);
         }
         assert!((1..=stopped).all(|id| is_gone(&world, id)), "{voters} voters");
     }
+}
+
+#[test]
+fn a_witness_waits_for_a_voter_whose_application_is_still_ending() {
+    let mut world = patient(3, false).settled();
+    world.shut_down(3);
+    world.run(LEASE * 3);
+    world.input(2, Input::Leaving);
+    world.run(LEASE * 10);
+    world.kill(2);
+    world.assert_stays(LEASE * 10);
+    world.start(2);
+    assert!(world.run_until(LEASE * 4, |world| is_gone(world, 3)));
 }

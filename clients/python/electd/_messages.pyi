@@ -255,10 +255,12 @@ class WatchElectionsResponse(_message.Message):
     def __init__(self, reset: _Optional[bool] = ..., leaderships: _Optional[_Iterable[_Union[Leadership, _Mapping]]] = ..., complete: _Optional[bool] = ...) -> None: ...
 
 class CordonRequest(_message.Message):
-    __slots__ = ("cordoned",)
+    __slots__ = ("cordoned", "leaving")
     CORDONED_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
     cordoned: bool
-    def __init__(self, cordoned: _Optional[bool] = ...) -> None: ...
+    leaving: bool
+    def __init__(self, cordoned: _Optional[bool] = ..., leaving: _Optional[bool] = ...) -> None: ...
 
 class CordonResponse(_message.Message):
     __slots__ = ()

@@ -215,6 +215,7 @@ impl Election {
                 stored_lease,
                 stage,
                 named_epoch,
+                is_resting: !step.config.votes() && !self.has_tenure(),
                 ended,
             },
             audience,

@@ -2,7 +2,7 @@
 
 use core::{net::IpAddr, time::Duration};
 
-use crate::protocol::{Echo, Ping, Time, io::Contact, time::beat};
+use crate::protocol::{Echo, Ping, Status, Time, io::Contact, time::beat};
 
 #[derive(Debug)]
 pub struct Link {
@@ -16,6 +16,8 @@ pub struct Link {
     next_ping: Time,
     /// What the peer's pings say, if it is a voter.
     pub stored_lease: Option<Duration>,
+    /// What the guest's last ping said, at whichever end that is.
+    is_resting: bool,
     /// The peer's last stamp on this connection, and when it arrived.
     heard: Option<(Time, Time)>,
     /// Set once an echo has returned.
@@ -33,6 +35,7 @@ impl Link {
             live: false,
             next_ping: now,
             stored_lease: None,
+            is_resting: false,
             heard: None,
             round_trip: None,
         }
@@ -71,6 +74,10 @@ impl Link {
             // Its link is not live until this comes back.
             self.next_ping = now;
         }
+        if !self.contact.is_voter {
+            self.wake(now, ping.status.is_resting);
+            self.is_resting = ping.status.is_resting;
+        }
         let Echo { stamp, held } = ping.echo.filter(|echo| echo.stamp <= now)?;
         let sent = (stamp + held).min(now);
         self.live_until = self.live_until.max(stamp + self.contact.lease);
@@ -79,14 +86,29 @@ impl Link {
         Some(sent)
     }
 
+    /// A guest that has come to claim needs a fresh echo, since its grants count from that.
+    pub fn wake(&mut self, now: Time, guest_is_resting: bool) {
+        if self.is_resting && !guest_is_resting {
+            self.ping_by(now);
+        }
+    }
+
+    pub fn ping_by(&mut self, time: Time) {
+        self.next_ping = self.next_ping.min(time);
+    }
+
     pub fn is_ping_due(&self, now: Time) -> bool {
         now >= self.next_ping
     }
 
     /// Gives the echo for a ping that is sent now. Pings follow the shortest lease that either end has stored.
-    pub fn ping(&mut self, now: Time, own_stored: Option<Duration>) -> Option<Echo> {
-        let shortest = own_stored.into_iter().chain(self.stored_lease).min();
-        self.next_ping = now.next_beat(beat(self.contact.lease_within(shortest)));
+    pub fn ping(&mut self, now: Time, own: &Status) -> Option<Echo> {
+        if self.contact.is_voter {
+            self.is_resting = own.is_resting;
+        }
+        let shortest = own.stored_lease.into_iter().chain(self.stored_lease).min();
+        let beats = if self.is_resting { 2 } else { 1 };
+        self.next_ping = now.next_beat(beat(self.contact.lease_within(shortest)) * beats);
         self.heard.map(|(stamp, at)| Echo { stamp, held: now.since(at) })
     }
 }

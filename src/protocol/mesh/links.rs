@@ -1,6 +1,6 @@
 //! Every link, and which of them need attention.
 
-use core::net::IpAddr;
+use core::{net::IpAddr, time::Duration};
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{HINT_LIFE, link::Link};
@@ -8,6 +8,10 @@ use crate::protocol::{
     Connection, MAX_VOTERS, Message, Name, NodeId, Now, Output, Ping, Status, Time,
     io::{Audience, Outputs},
 };
+
+/// News goes to the guests in at most so many waves, so that it holds up no election among the voters.
+const WAVES: usize = 32;
+const WAVE_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub struct Links {
@@ -22,11 +26,14 @@ pub struct Links {
     /// A voter was reached at an address that neither the peers nor the disk have been told.
     moved: bool,
     remember_at: Time,
+    /// The guests in one wave.
+    wave: usize,
 }
 
 impl Links {
-    pub fn new() -> Self {
+    pub fn new(max_guests: usize) -> Self {
         Self {
+            wave: max_guests.div_ceil(WAVES).max(1),
             voters: BTreeMap::new(),
             guests: BTreeMap::new(),
             tenants: BTreeMap::new(),
@@ -145,19 +152,28 @@ impl Links {
         }
         let audience = if moved { Audience::All } else { audience };
         let scan_guests = audience == Audience::All || now >= self.due;
-        if audience == Audience::Nobody && !scan_guests {
-            return;
+        for voter in self.voters.values_mut() {
+            voter.wake(now, status.is_resting);
+            if audience >= Audience::Voters {
+                voter.ping_by(now);
+            }
+        }
+        if audience == Audience::All {
+            let told =
+                self.guests.values_mut().chain(self.tenants.values_mut().take_while(|_| moved));
+            for (place, guest) in told.enumerate() {
+                guest.ping_by(now + WAVE_PAUSE * (place / self.wave) as u32);
+            }
         }
         let mut due = if scan_guests { Time::NEVER } else { self.due };
-        let voters = self.voters.values_mut().map(|link| (link, Audience::Voters));
         let guests =
             self.guests.values_mut().chain(self.tenants.values_mut()).take_while(|_| scan_guests);
-        for (link, circle) in voters.chain(guests.map(|link| (link, Audience::All))) {
-            let is_member = link.contact.service.is_none();
-            if audience >= circle && (is_member || moved) || link.is_ping_due(now) {
+        for link in self.voters.values_mut().chain(guests) {
+            if link.is_ping_due(now) {
+                let is_member = link.contact.service.is_none();
                 let ping = Ping {
                     stamp: now,
-                    echo: link.ping(now, status.stored_lease),
+                    echo: link.ping(now, status),
                     status: if is_member { status.clone() } else { status.blank() },
                     addresses: self.addresses.clone(),
                     wall: Some(wall),

@@ -42,7 +42,7 @@ impl Mesh {
         Self {
             admission: Admission::default(),
             dialer: Dialer::new(now, &config),
-            links: Links::new(),
+            links: Links::new(config.max_guests),
             zookeepers: BTreeMap::new(),
             reports: VecDeque::new(),
             version: 0,

@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::Node;
 use crate::protocol::{
-    Config, Event, Obstacle, Output, Rare, Standing, Time, io::Outputs, lease::Grantor,
+    Candidacy, Config, Event, Obstacle, Output, Rare, Standing, Time, io::Outputs, lease::Grantor,
 };
 
 /// How long past its start-up wait a node without a majority holds back its readiness.
@@ -13,6 +13,9 @@ const READY_ALONE: Duration = Duration::from_secs(5);
 const READY_ALONE_BY_NAME: Duration = Duration::from_secs(35);
 /// How long a node that has let go stays to help elect its successor.
 const LINGER: Duration = Duration::from_millis(400);
+/// A witness can stay for longer than a voter beside an application. So it gives one that is being
+/// stopped with it time to say so.
+const DEFERENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifecycle {
@@ -25,7 +28,7 @@ pub enum Lifecycle {
     /// A voter that leads nothing any more, and goes on voting (rule 15).
     Staying {
         until: Time,
-        /// Set while the others can do without it: when they will have for a lease.
+        /// Set while the others can do without it: when they will have for long enough.
         spared_at: Option<Time>,
     },
     Lingering {
@@ -60,12 +63,17 @@ impl Lifecycle {
 
     /// For a node that is shutting down, and leads nothing any more.
     fn stay(&mut self, now: Time, config: &Config, holds_majority: bool, outputs: &mut Outputs) {
+        // By then the others have heard of this one, and any that had decided to go has gone.
+        let notice = config.lease + LINGER;
         if *self == Self::Draining {
+            let deference =
+                if config.candidacy == Candidacy::Never { DEFERENCE } else { Duration::ZERO };
             let timeout = if config.votes() { config.leave_timeout } else { Duration::ZERO };
-            *self = Self::Staying { until: now + timeout, spared_at: Some(now + config.lease) };
+            *self =
+                Self::Staying { until: now + timeout, spared_at: Some(now + notice + deference) };
         }
         let Self::Staying { until, spared_at } = self else { return };
-        if now >= *until || !holds_majority && now >= *spared_at.get_or_insert(now + config.lease) {
+        if now >= *until || !holds_majority && now >= *spared_at.get_or_insert(now + notice) {
             *self = Self::Lingering { until: now + LINGER };
         } else if holds_majority && spared_at.take().is_some() {
             outputs.push(Output::Event(Event::Staying));

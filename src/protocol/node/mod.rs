@@ -274,7 +274,8 @@ impl Node {
     fn in_election<T>(&mut self, act: impl FnOnce(&mut Election, &mut fle::Step) -> T) -> T {
         let want = (!self.config.is_named()).then(|| self.own_want());
         // Other voters must hear of a shutdown, also from one that never leads (rule 15).
-        let leaving = self.lifecycle.is_shutting_down().then_some(Obstacle::ShuttingDown);
+        let is_leaving = self.own.is_leaving || self.lifecycle.is_shutting_down();
+        let leaving = is_leaving.then_some(Obstacle::ShuttingDown);
         let obstacle = leaving.or(want.map_or(Some(Obstacle::Never), |want| want.obstacle));
         let progress =
             want.map(|Want { zxid, read_in, .. }| Progress { zxid, read_in }).unwrap_or_default();
@@ -380,7 +381,9 @@ impl Node {
                 self.lifecycle.shut_down();
                 self.names.review_bids();
             }
+            Input::Leaving => self.own.is_leaving = true,
             Input::Cordon(is_cordoned) => {
+                self.own.is_leaving &= is_cordoned;
                 self.own.is_cordoned = is_cordoned;
                 self.names.review_bids();
             }
@@ -422,7 +425,8 @@ impl Node {
     }
 
     fn ping(&mut self) {
-        let (status, audience) = self.in_election(|election, step| election.announce(step));
+        let (mut status, audience) = self.in_election(|election, step| election.announce(step));
+        status.is_resting &= !self.names.has_tenure();
         self.mesh.ping(self.now, &status, audience, &mut self.outputs);
     }
 }

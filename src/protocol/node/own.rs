@@ -10,6 +10,7 @@ pub struct Own {
     pub progress: Progress,
     pub well: bool,
     pub is_cordoned: bool,
+    pub is_leaving: bool,
     /// When it last began to wait, on the wall clock.
     pub since: i64,
     /// A voter has refused its bid, which is made again at that time.
@@ -25,6 +26,7 @@ impl Own {
             progress: Progress { zxid: config.zxid, read_in: 0 },
             well: config.well,
             is_cordoned: false,
+            is_leaving: false,
             since: now.wall,
             refused: None,
             told: Wish::default(),

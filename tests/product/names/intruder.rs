@@ -64,6 +64,7 @@ impl Intruder {
                 leader: None,
                 allowance: 1 << 52,
                 stored_lease: Some(Duration::ZERO),
+                is_resting: false,
                 ended: None,
                 stage: Stage::InForce,
                 named_epoch: Some(1 << 52),

@@ -38,6 +38,8 @@
 {{/* Takes a container, and adds what the restricted Pod Security level asks for, unless it says otherwise. */}}
 {{- define "electd.restricted" -}}
 {{- $restricted := dict "allowPrivilegeEscalation" false "capabilities" (dict "drop" (list "ALL")) -}}
+{{- /* Kubernetes takes neither of these without escalation. */ -}}
+{{- if or (.securityContext).privileged (has "CAP_SYS_ADMIN" (default list ((.securityContext).capabilities).add)) }}{{ $restricted = dict }}{{ end -}}
 {{ mergeOverwrite (dict "securityContext" $restricted) (deepCopy .) | toJson }}
 {{- end }}
 

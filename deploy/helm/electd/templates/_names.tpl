@@ -42,7 +42,10 @@ Fit for a Service, and short enough for a StatefulSet named FULLNAME-witness, wh
 
 {{/* Tells guests of one election from those of another, which must never run side by side. */}}
 {{- define "electd.guestOf" -}}
-{{ if include "electd.isGuest" . }}{{ print (include "electd.election" .) " " (include "electd.ensemble" .) | sha256sum | trunc 16 }}{{ end }}
+{{- if include "electd.isGuest" . -}}
+{{- $voters := print (default "electd" .Values.sharedVoters.name) "." .Values.sharedVoters.namespace -}}
+{{ list (include "electd.election" .) (include "electd.ensemble" .) $voters | join " " | sha256sum | trunc 16 }}
+{{- end -}}
 {{- end }}
 
 {{- define "electd.tlsSecret" -}}

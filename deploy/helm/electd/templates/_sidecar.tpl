@@ -15,7 +15,7 @@ electd/guest-of: {{ quote . }}
 {{- define "electd.sidecar" -}}
 - restartPolicy: Always
   # Its SIGTERM comes only once the application has ended, but this hook runs at once.
-  lifecycle: {preStop: {exec: {command: [/electd, cordon, {{ include "electd.endpoint" . | quote }}]}}}
+  lifecycle: {preStop: {exec: {command: [/electd, cordon, --leaving, {{ include "electd.endpoint" . | quote }}]}}}
   {{- include "electd.container" (dict "root" . "witness" false) | nindent 2 }}
 {{- end }}
 

@@ -30,12 +30,18 @@ never changes the voters. After a change, the old list stays until an upgrade fi
     {{- $old = printf ". An earlier install has left these claims: %s. To start afresh, delete them, and see \"Epochs and lost state files\" in docs/troubleshooting.md" (join ", " $claims) -}}
     {{- if not $reused -}}
       {{- $installed = dict -}}
+      {{- /* An install that sees the cluster, and finds no volumes, has no voters to change from. */ -}}
+      {{- if and (not $claims) (include "electd.seesCluster" .) }}{{ $previous = dict }}{{ end -}}
     {{- else if not (or $installed $declared) -}}
-      {{- $expected := add (eq .Values.layout "statefulset" | ternary .Values.replicas $current.pods) $current.witnesses -}}
-      {{- if or (lt (len $reused) (len $needed)) (and (not .Values.voters) (gt (len $claims) $expected)) -}}
+      {{- /* Guests of a StatefulSet have claims too, so theirs do not show who voted. */ -}}
+      {{- $isUnclear := gt (len $claims) (ne .Values.layout "statefulset" | ternary (len $needed) 1) -}}
+      {{- if or (lt (len $reused) (len $needed)) (and $isUnclear (not .Values.voters)) -}}
         {{- fail (print "the volumes may be those of other voters; set `voters` and `replicas` as they were" $old) -}}
       {{- end -}}
     {{- end -}}
+  {{- end -}}
+  {{- if and (not $installed) $previous.witnesses (eq .Values.layout "statefulset") -}}
+    {{- fail "previousVoters cannot tell which pods voted if `replicas` is below it; lower `replicas` only after the change" -}}
   {{- end -}}
   {{- with $installed -}}
     {{- if and .ensemble (ne .ensemble (include "electd.ensemble" $)) -}}
@@ -43,7 +49,7 @@ never changes the voters. After a change, the old list stays until an upgrade fi
     {{- end -}}
     {{- $size := add .current.pods .current.witnesses -}}
     {{- $before := add (.previous).pods (.previous).witnesses -}}
-    {{- $isChanging := and .previous (ne $declared $size) (not (include "electd.hasFinished" (list $ .))) -}}
+    {{- $isChanging := and .previous (not (include "electd.hasFinished" (list $ .))) -}}
     {{- if or (not $.Values.voters) (eq $wanted $size) -}}
       {{- $current = .current -}}
       {{- $previous = or $isChanging (eq $declared $before) | ternary .previous dict -}}
@@ -74,6 +80,11 @@ never changes the voters. After a change, the old list stays until an upgrade fi
 {{ dict "pods" $pods "witnesses" (sub (last .) $pods) | toJson }}
 {{- end }}
 
+{{/* Not empty if `lookup` works, and the namespace is there. */}}
+{{- define "electd.seesCluster" -}}
+{{ if lookup "v1" "ConfigMap" .Release.Namespace "kube-root-ca.crt" }}yes{{ end }}
+{{- end }}
+
 {{/* What the cluster says of the last install or upgrade, as JSON. Empty under `helm template`. */}}
 {{- define "electd.installed" -}}
 {{- $record := lookup "v1" "ConfigMap" .Release.Namespace (print (include "electd.fullname" .) "-voters") -}}
@@ -100,7 +111,7 @@ never changes the voters. After a change, the old list stays until an upgrade fi
 {{- end }}
 
 {{/*
-Takes (list CONTEXT LISTS). Not empty if each voter of both is ready with this change in its settings.
+Takes (list CONTEXT LISTS). Not empty if all of the new list, and a majority of the old, are ready with the new one.
 A voter that has not finished after all refuses to go without the old list, and so stops the rollout.
 */}}
 {{- define "electd.hasFinished" -}}
@@ -116,7 +127,11 @@ A voter that has not finished after all refuses to go without the old list, and 
   {{- end -}}
   {{- if not (and $isReady (toJson $pod.spec | contains $variable)) }}{{ $awaited = append $awaited . }}{{ end -}}
 {{- end -}}
-{{ if not $awaited }}yes{{ end }}
+{{- $old := include "electd.podNames" (list $ $lists.previous) | fromJsonArray -}}
+{{- $new := include "electd.podNames" (list $ $lists.current) | fromJsonArray -}}
+{{- $spare := div (sub (len $old) 1) 2 -}}
+{{- range $awaited }}{{ $spare = has . $new | ternary -1 (sub $spare 1) }}{{ end -}}
+{{ if ge $spare 0 }}yes{{ end }}
 {{- end }}
 
 {{/* Takes (list CONTEXT LIST...), and gives the pods of them all as JSON. */}}

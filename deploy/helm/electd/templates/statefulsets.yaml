@@ -21,6 +21,10 @@ itself must wait for an unready voter, which it does only with OrderedReady.
 */}}
 {{- if and $workload.container (include "electd.mayVote" $pods) }}{{ $policy = "OrderedReady" }}{{ end }}
 {{- end }}
+{{- $policy = coalesce (and (not $pods.witness) $workload.podManagementPolicy) ($installed.spec).podManagementPolicy $policy }}
+{{- if and $lists.previous (eq $policy "OrderedReady") (not $.Values.persistence.enabled) }}
+{{- fail "without volumes, voters between two lists are ready only together, and OrderedReady starts them one by one; so their number cannot change" }}
+{{- end }}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -29,7 +33,7 @@ metadata:
 spec:
   replicas: {{ $replicas }}
   serviceName: {{ include "electd.peerService" $ }}
-  podManagementPolicy: {{ coalesce (and (not $pods.witness) $workload.podManagementPolicy) ($installed.spec).podManagementPolicy $policy }}
+  podManagementPolicy: {{ $policy }}
   {{- include "electd.pods" $pods | nindent 2 }}
   {{- with $claims }}
   volumeClaimTemplates: {{ toJson . }}

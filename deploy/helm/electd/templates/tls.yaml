@@ -2,6 +2,12 @@
 {{- $isGuest := include "electd.isGuest" . }}
 {{- $hosts := include "electd.hosts" . | fromJsonArray }}
 {{- $name := include "electd.tlsSecret" . }}
+{{- $needed := empty $isGuest | ternary $ensemble (print (include "electd.election" .) ".guest." $ensemble) }}
+{{- $installed := lookup "v1" "Secret" .Release.Namespace $name }}
+{{- $carried := dig "metadata" "annotations" "electd/carries" $needed $installed }}
+{{- if and (ne $carried $needed) (not .Values.tls.certManager.issuerRef) }}
+{{- fail (printf "the Secret %s has a certificate for %s, and this release needs one for %s; delete it if it is left from an earlier install" $name $carried $needed) }}
+{{- end }}
 {{- if .Values.tls.certManager.issuerRef }}
 apiVersion: cert-manager.io/v1
 kind: Certificate
@@ -9,17 +15,15 @@ metadata:
   {{- include "electd.metadata" (list . "") | nindent 2 }}
 spec:
   secretName: {{ quote $name }}
-  dnsNames: {{ prepend $hosts (empty $isGuest | ternary $ensemble (print (include "electd.election" .) ".guest." $ensemble)) | toJson }}
+  dnsNames: {{ prepend $hosts $needed | toJson }}
   usages: [digital signature, server auth, client auth]
   privateKey: {algorithm: ECDSA}
   issuerRef: {{ toJson .Values.tls.certManager.issuerRef }}
 {{- else if not (or .Values.tls.existingSecret $isGuest) }}
-{{- $installed := lookup "v1" "Secret" .Release.Namespace $name }}
 {{- $isShared := eq .Values.layout "voters" }}
-{{- $seesCluster := lookup "v1" "ConfigMap" .Release.Namespace "kube-root-ca.crt" }}
 {{- if eq (dig "metadata" "labels" "app.kubernetes.io/managed-by" "" $installed) "electd" }}
 {{- /* The Job below has made it, and it is no part of the release. */}}
-{{- else if or $installed (and $seesCluster (not $isShared)) }}
+{{- else if or $installed (and (include "electd.seesCluster" .) (not $isShared)) }}
 {{- /* This way needs no right to create roles, but gives a new certificate wherever it cannot see the last. */}}
 apiVersion: v1
 kind: Secret

@@ -1,4 +1,4 @@
-{{- /* Refuses values that the schema cannot judge. It renders nothing. */}}
+{{- /* Refuses values that the schema cannot judge. It renders nothing. Helm goes backwards through the alphabet, so this comes early. */}}
 {{- $values := .Values }}
 {{- $workload := .Values.workload }}
 {{- $container := default dict $workload.container }}
@@ -13,7 +13,7 @@
   "with sharedVoters this release has no voters, so it takes no voters, previousVoters or epochFloor" (and $isGuest (or $values.voters $values.previousVoters $values.epochFloor))
   "with sharedVoters, `election` must differ from the voters' own name" (and $isGuest (eq (include "electd.election" .) (include "electd.ensemble" .)))
   "sharedVoters needs a namespace" (and (not $isGuest) (or ($values.sharedVoters).name ($values.sharedVoters).ensemble))
-  "previousVoters needs `voters`" (and $values.previousVoters (not $values.voters))
+  "previousVoters needs another number in `voters`; to go back, swap the two" (and $values.previousVoters (has (int $values.voters) (list 0 (int $values.previousVoters))))
   "workload.container needs an image" (and $container (not $container.image))
   "workload.mode needs workload.container.command, since the chart cannot see an image's own entry point" (and (ne $mode "sidecar") (not $container.command))
   "workload.mode needs workload.create" (and (ne $mode "sidecar") (not $workload.create))
@@ -35,6 +35,7 @@
 {{- end }}
 {{- end }}
 {{- range $values.env }}
+{{- if eq .name "POD_IP" }}{{ fail "the chart sets POD_IP itself, so leave it out of `env`" }}{{ end }}
 {{- if hasPrefix "ELECTD_" .name }}{{ fail (printf "give %s in `settings`, and not in `env`" .name) }}{{ end }}
 {{- end }}
 
