@@ -10,9 +10,9 @@ from contextlib import closing
 from functools import partial
 from itertools import count, islice
 
-from compare import Results, Samples, replace_application, settle
+from compare import Results, Samples, record, replace_application, settle
 from names import traffic, unique
-from processes import ELECTD, ROOT, Process, first_to_say, program, progress
+from processes import ELECTD, ROOT, Process, first_to_say, program
 from systems import Electd, Etcd, System, ZooKeeper
 
 LIFELINE = "Application killed, with a lifeline (ms)"
@@ -76,7 +76,9 @@ def killed(row: str, application: Application, system: System) -> Samples:
 
 def lock(command: Callable[[System], list[str]], system: System) -> Samples:
     """Runs `true` under a lock that nobody has."""
+    system.leader()
     settle(1)
+    subprocess.run([*command(system), unique("warm"), "true"], check=True, capture_output=True)
     while True:
         words, since = [*command(system), unique("lock"), "true"], time.monotonic()
         subprocess.run(words, check=True, capture_output=True)
@@ -137,7 +139,5 @@ def measure(runs: int, only: str) -> Results:
         wanted = runs if len(rows) == 1 else min(runs, 5) * len(rows)
         with make() as system, closing(scenario(system)) as samples:
             for row, value in islice(samples, wanted):
-                values = results.setdefault(row, {}).setdefault(name, [])
-                values.append(value)
-                progress(f"{name}: {row}: run {len(values)}: {value:.2f}")
+                record(results, row, name, value)
     return results

@@ -29,6 +29,14 @@ Results = dict[str, dict[str, list[float]]]
 """By row, then by system."""
 
 
+def record(results: Results, row: str, name: str, value: float) -> list[float]:
+    """Gives that cell's values so far."""
+    values = results.setdefault(row, {}).setdefault(name, [])
+    values.append(value)
+    progress(f"{name}: {row}: run {len(values)}: {value:.2f}")
+    return values
+
+
 def settle(leader_period: float = 0.5) -> None:
     """Lets the last run's work end, and picks a random phase of the heartbeat."""
     time.sleep(1.1 + random.uniform(0, leader_period))
@@ -128,9 +136,7 @@ def measure(runs: int, only: str) -> Results:
                 continue
             with make() as system, closing(scenario(system)) as samples:
                 for row, value in samples:
-                    values = results.setdefault(row, {}).setdefault(name, [])
-                    values.append(value)
-                    progress(f"{name}: {row}: run {len(values)}: {value:.2f}")
+                    values = record(results, row, name, value)
                     slow = row.endswith("(ms)") and max(values) >= 10_000
                     if row != CALLS and len(values) >= (min(runs, 3) if slow else runs):
                         break

@@ -11,8 +11,8 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from statistics import median
 
-from compare import Results, Samples, settle
-from processes import ELECTD, ROOT, TOOL, Process, first_to_say, free_address, progress
+from compare import Results, Samples, record, settle
+from processes import ELECTD, ROOT, TOOL, Process, first_to_say, free_address
 from systems import ZOOKEEPER_JARS, Electd, Etcd, System, ZooKeeper
 
 WIN = "Win a free name (ms)"
@@ -34,14 +34,6 @@ APPLICATIONS: dict[type[System], list[str]] = {
     Etcd: [str(PEERS / "etcd")],
     ZooKeeper: ["java", "-cp", f"{ZOOKEEPER_JARS}:{PEERS}", "ZooKeeperNames"],
 }
-SLOW_DISK = [
-    "strace",
-    "-Dfo/dev/null",
-    "--seccomp-bpf",
-    # strace stops a new thread at every call until it makes a traced one. Each begins with this.
-    "--trace=fsync,fdatasync,sigaltstack",
-    "--inject=fsync,fdatasync:delay_exit=50000",
-]
 
 Make = Callable[[], System]
 _numbers = iter(range(100_000))
@@ -57,7 +49,8 @@ def application(
 ) -> Iterator[tuple[Process, list[Process]]]:
     """With its sidecars. A peer's application talks to the leader, where it is served soonest."""
     leader, count = system.leader(), 2 if command == "pass" else 1
-    endpoints, sidecars = system.clients[leader:] + system.clients[:leader], []
+    servers = system.clients[leader:] + system.clients[:leader]
+    endpoints, sidecars = list(map(system.from_afar, servers)), []
     with ExitStack() as stack:
         if isinstance(system, Electd):
             endpoints = [free_address() for _ in range(count)]
@@ -81,8 +74,9 @@ def timed(row: str, command: str, count: int, make: Make, runs: int) -> Samples:
     with make() as system:
         # ZooKeeper's servers are slow until the JVM has compiled them.
         if isinstance(system, ZooKeeper):
-            with application(system, "win", unique("warm"), 4_000) as (process, _):
-                first_to_say([process], r"^\[\d")
+            warming = "hold" if system.round_trip else "win"
+            with application(system, warming, unique("warm"), 4_000) as (process, _):
+                first_to_say([process], r"^\[\d|^HOLDING")
         for _run in range(runs):
             with application(system, command, unique(command), count) as (process, _):
                 yield row, median(json.loads(printed(process, r"^\[\d")))
@@ -167,16 +161,23 @@ def frozen(row: str, count: int, make: Make, runs: int) -> Samples:
                     yield row.format(count), (first_to_say([rival], "^HOLDING")[1] - since) * 1e3
 
 
-def with_slow_disk(make: Make) -> System:
+def with_slow_disk(make: Make, milliseconds: int) -> System:
     system = make()
-    system.wrapper = SLOW_DISK
+    system.wrapper = [
+        "strace",
+        "-Dfo/dev/null",
+        "--seccomp-bpf",
+        # strace stops a new thread at every call until it makes a traced one. Each begins with one of the last two.
+        "--trace=fsync,fdatasync,sigaltstack,set_robust_list",
+        f"--inject=fsync,fdatasync:delay_exit={milliseconds * 1000}",
+    ]
     return system
 
 
 def measure(runs: int, only: str, count: int) -> Results:
     subprocess.run([ROOT / "bench/peers/build"], check=True)
     systems: dict[str, Make] = {"electd": Electd, "etcd": Etcd, "ZooKeeper": ZooKeeper}
-    slow: dict[str, Make] = {n: partial(with_slow_disk, systems[n]) for n in ("electd", "etcd")}
+    slow: dict[str, Make] = {n: partial(with_slow_disk, systems[n], 50) for n in ("electd", "etcd")}
     held = [row.format(count) for row in (RATE, MEMORY, SIDECAR_MEMORY, CPU, TRAFFIC)]
     plan: list[tuple[list[str], dict[str, Make], Callable[[Make, int], Samples]]] = [
         ([WIN], systems, partial(timed, WIN, "win", 1_000)),
@@ -196,7 +197,5 @@ def measure(runs: int, only: str, count: int) -> Results:
             if any(re.search(only, f"{name}: {row}") for row in rows):
                 with closing(scenario(make, runs)) as samples:
                     for row, value in samples:
-                        values = results.setdefault(row, {}).setdefault(name, [])
-                        values.append(value)
-                        progress(f"{name}: {row}: run {len(values)}: {value:.2f}")
+                        record(results, row, name, value)
     return results

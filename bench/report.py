@@ -28,14 +28,14 @@ def figure(value: float) -> str:
 
 
 def table(
-    results: compare.Results, rows: Iterable[str] = COMPARED, systems: Collection[str] = COLOURS
+    results: compare.Results, rows: Iterable[str] = (), systems: Collection[str] = COLOURS
 ) -> str:
     """Each cell is the median, then the worst run. A variant of electd gets a row of its own."""
     columns = [
         name for name in systems if name == "electd" or any(name in row for row in results.values())
     ]
     lines = ["| | " + " | ".join(columns) + " |", "|---" + "|--:" * len(columns) + "|"]
-    for row in rows:
+    for row in rows or results:
         worst = min if row.endswith("(per second)") else max
         cells = {
             name: f"{figure(median(values))} / {figure(worst(values))}"

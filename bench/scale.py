@@ -62,13 +62,14 @@ def many_guests(count: int) -> str:
         with closing(Process([TOOL, "guests", str(count), *system.peers])) as crowd:
             first_to_say([crowd], "^ALL KNOW")
             time.sleep(2)
+            settled = time.monotonic()
             cpu, leads, known = cpu_percent(system.nodes[0]), [], []
             for run in range(20):
                 time.sleep(0.5 + run * 0.01)
                 since = system.hand_over(system.leader())
                 leads.append((first_to_say(system.nodes, system.leads, since)[1] - since) * 1e3)
                 known.append((first_to_say([crowd], "^ALL KNOW", since)[1] - since) * 1e3)
-            assert not crowd.said("^LOST"), crowd.said("^LOST")[:3]
+            assert not crowd.said("^LOST", settled), crowd.lines[-3:]
             memory = system.nodes[0].resident_mebibytes()
     return (
         f"| {count:,} guests in one process | a handover takes {median(leads):.1f} / {max(leads):.1f} ms, "

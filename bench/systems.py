@@ -27,6 +27,8 @@ class System(ABC):
     status_method: str | None = None
     wrapper: Sequence[str] = ()
     """A command to run each node under."""
+    round_trip = 0.0
+    """Milliseconds between any two machines. A sidecar is on its application's."""
 
     def __init__(self) -> None:
         # On the project's disk: /tmp may be in memory, which would hide every flush.
@@ -36,6 +38,16 @@ class System(ABC):
         self.peers = [free_address() for _ in range(self.size)]
         self.nodes: list[Process] = []
         self.helpers: list[Process] = []
+        self._proxies: dict[str, str] = {}
+
+    def from_afar(self, address: str) -> str:
+        """Where another machine reaches what listens at `address`."""
+        if self.round_trip and address not in self._proxies:
+            self._proxies[address] = free_address()
+            words = [self._proxies[address], address, f"{self.round_trip * 500:.0f}"]
+            self.helpers.append(Process([TOOL, "delay", *words]))
+            first_to_say(self.helpers[-1:], "^LISTENING")
+        return self._proxies.get(address, address)
 
     def __enter__(self) -> Self:
         self.nodes = [Process([*self.wrapper, *self.command(node)]) for node in range(self.size)]
@@ -90,11 +102,13 @@ class Electd(System):
             self.flags = [*flags, *(f"--tls-{k}={self.root / f}" for k, f in files.items())]
 
     def voters(self) -> str:
-        return "--voters=" + ",".join(f"{n + 1}={peer}" for n, peer in enumerate(self.peers[:3]))
+        peers = map(self.from_afar, self.peers[:3])
+        return "--voters=" + ",".join(f"{n + 1}={peer}" for n, peer in enumerate(peers))
 
     def command(self, node: int) -> list[str]:
         own = [f"--id={node + 1}", f"--grpc={self.clients[node]}", "--http=127.0.0.1:0"]
         data = f"--data-dir={self.root / str(node)}"
+        own += [f"--peer-listen={self.peers[node]}"]
         return [ELECTD, "serve", self.voters(), *own, data, *self.flags]
 
     def hand_over(self, old: int) -> float:
@@ -111,16 +125,16 @@ class Etcd(System):
     status_method = "/etcdserverpb.Maintenance/Status"
 
     def command(self, node: int) -> list[str]:
-        client, peer = f"http://{self.clients[node]}", f"http://{self.peers[node]}"
+        client, peers = f"http://{self.clients[node]}", list(map(self.from_afar, self.peers))
         return [
             program("etcd"),
             f"--name=n{node}",
             f"--data-dir={self.root / str(node)}",
             f"--listen-client-urls={client}",
             f"--advertise-client-urls={client}",
-            f"--listen-peer-urls={peer}",
-            f"--initial-advertise-peer-urls={peer}",
-            "--initial-cluster=" + ",".join(f"n{n}=http://{p}" for n, p in enumerate(self.peers)),
+            f"--listen-peer-urls=http://{self.peers[node]}",
+            f"--initial-advertise-peer-urls=http://{peers[node]}",
+            "--initial-cluster=" + ",".join(f"n{n}=http://{p}" for n, p in enumerate(peers)),
         ]
 
     def hand_over(self, old: int) -> float:
@@ -141,17 +155,20 @@ class ZooKeeper(System):
 
     def __init__(self) -> None:
         super().__init__()
-        self.servers = [
-            f"server.{n + 1}={free_address()}:{peer.split(':')[1]};{self.clients[n]}"
-            for n, peer in enumerate(self.peers)
-        ]
+        self.quorum = [free_address() for _ in self.peers]
+
+    def server(self, node: int, seen_from: int) -> str:
+        own = self.quorum[node], self.peers[node]
+        quorum, election = own if node == seen_from else map(self.from_afar, own)
+        return f"server.{node + 1}={quorum}:{election.split(':')[1]};{self.clients[node]}"
 
     def command(self, node: int) -> list[str]:
         data = self.root / str(node)
         data.mkdir(exist_ok=True)
         (data / "myid").write_text(str(node + 1))
         settings = ["tickTime=2000", "initLimit=10", "syncLimit=5", "admin.enableServer=false"]
-        (data / "zoo.cfg").write_text("\n".join([*settings, f"dataDir={data}", *self.servers]))
+        settings += [self.server(other, node) for other in range(self.size)]
+        (data / "zoo.cfg").write_text("\n".join([*settings, f"dataDir={data}"]))
         return [
             program("java"),
             "-Xmx1000m",
@@ -204,7 +221,7 @@ class Lease(System):
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
         ]
-        self.helpers = [
+        self.helpers += [
             Process([program("etcd"), *etcd]),
             Process([program("kube-apiserver"), *api]),
         ]

@@ -14,6 +14,9 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/clientv3"
+	"go.etcd.io/etcd/clientv3/concurrency"
+	"go.etcd.io/etcd/etcdserver/api/v3election/v3electionpb"
 	"google.golang.org/grpc"
 )
 
@@ -38,41 +41,32 @@ func milliseconds(since time.Time) float64 {
 }
 
 type session struct {
-	servers []*grpc.ClientConn
-	lease   int64
+	servers []*clientv3.Client
+	lease   clientv3.LeaseID
 }
 
 // One that has its connections and its lease, and has won before.
 func connected(endpoints, prefix string) *session {
-	s := &session{}
-	for _, address := range strings.Split(endpoints, ",") {
-		s.servers = append(s.servers, must(grpc.DialContext(lifetime, address, grpc.WithInsecure(), grpc.WithBlock())))
+	dial := func(addresses ...string) *clientv3.Client {
+		return must(clientv3.New(clientv3.Config{Endpoints: addresses, DialOptions: []grpc.DialOption{grpc.WithBlock()}, Context: lifetime}))
 	}
-	s.lease = must(NewLeaseClient(s.servers[0]).LeaseGrant(lifetime, &LeaseGrantRequest{Ttl: leaseSeconds})).Id
-	go s.keepAlive()
+	addresses, s := strings.Split(endpoints, ","), &session{}
+	for _, address := range addresses {
+		s.servers = append(s.servers, dial(address))
+	}
+	shared := must(concurrency.NewSession(dial(addresses...), concurrency.WithTTL(leaseSeconds)))
+	s.lease = shared.Lease()
+	go func() {
+		<-shared.Done()
+		log.Fatal("the lease was lost")
+	}()
 	s.mustWin(fmt.Sprint(prefix, "-warm-", s.lease))
 	return s
 }
 
-func (s *session) keepAlive() {
-	for turn := 0; lifetime.Err() == nil; turn++ {
-		time.Sleep(leaseSeconds * time.Second / 3)
-		call, cancel := context.WithTimeout(lifetime, leaseSeconds*time.Second/3)
-		stream, err := NewLeaseClient(s.servers[turn%len(s.servers)]).LeaseKeepAlive(call)
-		if err == nil && stream.Send(&LeaseKeepAliveRequest{Id: s.lease}) == nil {
-			if state, err := stream.Recv(); err == nil && state.Ttl <= 0 {
-				log.Fatal("the lease was lost")
-			}
-		}
-		cancel()
-	}
-}
-
 func (s *session) win(call context.Context, server int, name string) error {
-	answer, err := NewKVClient(s.servers[server]).Txn(call, &TxnRequest{
-		Compare: []*Compare{{Target: Compare_CREATE, Key: []byte(name), CreateRevision: new(int64)}},
-		Success: []*RequestOp{{Put: &PutRequest{Key: []byte(name), Lease: s.lease}}},
-	})
+	isFree := clientv3.Compare(clientv3.CreateRevision(name), "=", 0)
+	answer, err := s.servers[server].Txn(call).If(isFree).Then(clientv3.OpPut(name, "", clientv3.WithLease(s.lease))).Commit()
 	if err == nil && !answer.Succeeded {
 		log.Fatal(name, " is not free")
 	}
@@ -84,19 +78,20 @@ func (s *session) mustWin(name string) {
 }
 
 // The server runs the recipe of clientv3/concurrency, which saves the client its round trips.
-func (s *session) campaign(name string) []byte {
-	request, answer := &CampaignRequest{Name: []byte(name), Lease: s.lease}, &CampaignResponse{}
-	must(0, s.servers[0].Invoke(lifetime, "/v3electionpb.Election/Campaign", request, answer))
-	return answer.Leader
+func (s *session) elections() v3electionpb.ElectionClient {
+	return v3electionpb.NewElectionClient(s.servers[0].ActiveConnection())
 }
 
-func (s *session) resign(leader []byte) {
-	must(0, s.servers[0].Invoke(lifetime, "/v3electionpb.Election/Resign", &ResignRequest{Leader: leader}, &ResignResponse{}))
+func (s *session) campaign(name string) *v3electionpb.LeaderKey {
+	return must(s.elections().Campaign(lifetime, &v3electionpb.CampaignRequest{Name: []byte(name), Lease: int64(s.lease)})).Leader
+}
+
+func (s *session) resign(leader *v3electionpb.LeaderKey) {
+	must(s.elections().Resign(lifetime, &v3electionpb.ResignRequest{Leader: leader}))
 }
 
 func (s *session) contenders(name string) int64 {
-	request := &RangeRequest{Key: []byte(name + "/"), RangeEnd: []byte(name + "0"), CountOnly: true}
-	return must(NewKVClient(s.servers[0]).Range(lifetime, request)).Count
+	return must(s.servers[0].Get(lifetime, name+"/", clientv3.WithPrefix(), clientv3.WithCountOnly())).Count
 }
 
 func win(s *session, prefix string, count int) (times []float64) {
@@ -130,7 +125,7 @@ func pass(both [2]*session, name string, count int) (times []float64) {
 	leader := both[0].campaign(name)
 	for turn := 1; turn <= count; turn++ {
 		holder, rival := both[(turn+1)%2], both[turn%2]
-		won, at := make(chan []byte), time.Time{}
+		won, at := make(chan *v3electionpb.LeaderKey), time.Time{}
 		go func() {
 			key := rival.campaign(name)
 			at = time.Now()

@@ -10,6 +10,8 @@ use crate::protocol::{List, Member, Node, Standing, Time, VoterChange};
 const AGE: Duration = Duration::from_secs(1);
 /// The pause after building the roster, for each member, which keeps that a small share of the time.
 const REST: Duration = Duration::from_micros(20);
+/// With more, it also pauses first: the change may be a handover, which must not wait for it.
+const FEW: u32 = 200;
 
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
@@ -32,7 +34,9 @@ impl RosterPublisher {
     pub fn publish(&mut self, now: Time, node: &Node) {
         let version = node.members_version();
         if version != self.version {
-            self.due = self.due.min(self.built + REST * self.current.borrow().members.len() as u32);
+            let members = self.current.borrow().members.len() as u32;
+            let rest = REST * members;
+            self.due = self.due.min(if members > FEW { now + rest } else { self.built + rest });
         }
         if now >= self.due {
             (self.version, self.built, self.due) = (version, now, now + AGE);

@@ -4,6 +4,9 @@ use core::{net::IpAddr, time::Duration};
 
 use crate::protocol::{Echo, Ping, Status, Time, io::Contact, time::beat};
 
+/// A resting guest pings once in so many beats, and its voters only answer.
+const RESTING_BEATS: u32 = 4;
+
 #[derive(Debug)]
 pub struct Link {
     pub contact: Contact,
@@ -13,6 +16,7 @@ pub struct Link {
     live_until: Time,
     /// A connect alone proves nothing: proxies accept for dead pods.
     live: bool,
+    last_ping: Time,
     next_ping: Time,
     /// What the peer's pings say, if it is a voter.
     pub stored_lease: Option<Duration>,
@@ -33,6 +37,7 @@ impl Link {
             address,
             live_until,
             live: false,
+            last_ping: now,
             next_ping: now,
             stored_lease: None,
             is_resting: false,
@@ -77,10 +82,16 @@ impl Link {
         if !self.contact.is_voter {
             self.wake(now, ping.status.is_resting);
             self.is_resting = ping.status.is_resting;
+            if self.is_resting && now >= self.last_ping + beat(self.contact.lease) {
+                self.ping_by(now);
+            }
         }
         let Echo { stamp, held } = ping.echo.filter(|echo| echo.stamp <= now)?;
         let sent = (stamp + held).min(now);
-        self.live_until = self.live_until.max(stamp + self.contact.lease);
+        // A resting guest holds each echo back for some beats longer, which says nothing of its link.
+        let is_held_back = self.is_resting && !self.contact.is_voter;
+        let rest = beat(self.contact.lease) * if is_held_back { RESTING_BEATS - 1 } else { 0 };
+        self.live_until = self.live_until.max(sent.min(stamp + rest) + self.contact.lease);
         self.live = now < self.live_until;
         self.round_trip = Some(now.since(sent));
         Some(sent)
@@ -107,8 +118,14 @@ impl Link {
             self.is_resting = own.is_resting;
         }
         let shortest = own.stored_lease.into_iter().chain(self.stored_lease).min();
-        let beats = if self.is_resting { 2 } else { 1 };
-        self.next_ping = now.next_beat(beat(self.contact.lease_within(shortest)) * beats);
+        let beat = beat(self.contact.lease_within(shortest));
+        self.last_ping = now;
+        self.next_ping = match (self.is_resting, self.contact.is_voter) {
+            (false, _) => now.next_beat(beat),
+            (true, true) => now.next_beat(beat * RESTING_BEATS),
+            // In case its next ping is lost.
+            (true, false) => (now + beat * (RESTING_BEATS + 1)).next_beat(beat),
+        };
         self.heard.map(|(stamp, at)| Echo { stamp, held: now.since(at) })
     }
 }

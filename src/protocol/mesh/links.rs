@@ -12,6 +12,8 @@ use crate::protocol::{
 /// News goes to the guests in at most so many waves, so that it holds up no election among the voters.
 const WAVES: usize = 32;
 const WAVE_PAUSE: Duration = Duration::from_millis(1);
+/// All but the first wait this long, in which a handover is usually over.
+const HEAD_START: Duration = Duration::from_millis(5);
 
 #[derive(Debug)]
 pub struct Links {
@@ -21,6 +23,8 @@ pub struct Links {
     tenants: BTreeMap<Connection, Link>,
     /// No link needs attention before this, so that one ping does not cost a pass over all guests.
     due: Time,
+    /// Guests whose ping is answered in this step, for the same reason.
+    owed: Vec<Connection>,
     /// Where this voter reaches the others. Empty on a guest.
     addresses: Arc<[(NodeId, IpAddr)]>,
     /// A voter was reached at an address that neither the peers nor the disk have been told.
@@ -38,6 +42,7 @@ impl Links {
             guests: BTreeMap::new(),
             tenants: BTreeMap::new(),
             due: Time::NEVER,
+            owed: Vec::new(),
             addresses: Arc::new([]),
             moved: false,
             remember_at: Time::default(),
@@ -138,7 +143,11 @@ impl Links {
         let link = self.tenants.get_mut(&connection).or(voter);
         let link = link.or_else(|| self.guests.get_mut(&connection.peer))?;
         let sent = link.pinged(now, ping);
-        self.due = self.due.min(link.deadline());
+        if !link.contact.is_voter && link.is_ping_due(now) {
+            self.owed.push(connection);
+        } else {
+            self.due = self.due.min(link.deadline());
+        }
         Some((link, sent))
     }
 
@@ -162,25 +171,37 @@ impl Links {
             let told =
                 self.guests.values_mut().chain(self.tenants.values_mut().take_while(|_| moved));
             for (place, guest) in told.enumerate() {
-                guest.ping_by(now + WAVE_PAUSE * (place / self.wave) as u32);
+                guest.ping_by(match place / self.wave {
+                    0 => now,
+                    wave => now + HEAD_START + WAVE_PAUSE * wave as u32,
+                });
             }
         }
         let mut due = if scan_guests { Time::NEVER } else { self.due };
-        let guests =
-            self.guests.values_mut().chain(self.tenants.values_mut()).take_while(|_| scan_guests);
-        for link in self.voters.values_mut().chain(guests) {
+        let mut attend = |link: &mut Link| {
             if link.is_ping_due(now) {
-                let is_member = link.contact.service.is_none();
                 let ping = Ping {
                     stamp: now,
                     echo: link.ping(now, status),
-                    status: if is_member { status.clone() } else { status.blank() },
+                    status: if link.contact.service.is_none() {
+                        status.clone()
+                    } else {
+                        status.blank()
+                    },
                     addresses: self.addresses.clone(),
                     wall: Some(wall),
                 };
                 outputs.send(link.contact.connection, Message::Ping(ping));
             }
             due = due.min(link.deadline());
+        };
+        self.voters.values_mut().for_each(&mut attend);
+        for connection in self.owed.drain(..) {
+            let link = self.tenants.get_mut(&connection);
+            link.or_else(|| self.guests.get_mut(&connection.peer)).map(&mut attend);
+        }
+        if scan_guests {
+            self.guests.values_mut().chain(self.tenants.values_mut()).for_each(attend);
         }
         self.due = due;
     }

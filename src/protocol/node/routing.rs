@@ -60,7 +60,7 @@ impl Node {
         if let (Successor::Named(name), true) = (&request.successor, self.config.votes())
             && self.survey().leader().is_some_and(|leader| leader.epoch == request.epoch)
         {
-            match (find_successor(&self.survey().candidates(), name), from) {
+            match (find_successor(&self.survey().candidates(name), name), from) {
                 (Ok(id), _) => request.successor = Successor::Checked(id),
                 (Err(declined), Some(from)) => {
                     return self.outputs.send(from, Message::Declined(declined));

@@ -5,6 +5,7 @@ use crate::protocol::{
     ANY_VOTER, Config, Disk, Epoch, Label, Leader, List, Member, NodeId, Notification, Rank,
     ServerState, Time,
     fle::Election,
+    io::Contact,
     lease::Grantor,
     mesh::{Link, Mesh},
     names::Names,
@@ -186,10 +187,15 @@ impl Survey<'_> {
         members
     }
 
-    /// Those of them that may have a part in the ensemble's election. The others choose their own
-    /// names and ids, and could otherwise make a successor's ambiguous.
-    pub fn candidates(&self) -> Vec<Member> {
-        self.members_where(|link| link.contact.service.is_none()).collect()
+    /// Those of them that a `typed` successor may mean, and a few more.
+    /// A service's guests choose their own names and ids, and could make it ambiguous.
+    pub fn candidates(&self, typed: &str) -> Vec<Member> {
+        let id = typed.parse().ok();
+        let is_meant = |link: &&Link| {
+            let Contact { service, profile, .. } = &link.contact;
+            service.is_none() && (profile.name == typed || Some(profile.id) == id)
+        };
+        self.members_where(is_meant).collect()
     }
 
     fn members_where(&self, is_wanted: impl Fn(&&Link) -> bool) -> impl Iterator<Item = Member> {

@@ -8,7 +8,7 @@ use std::{
 
 use tokio::task::JoinSet;
 
-use super::Cluster;
+use super::{Cluster, Node};
 
 #[derive(Default)]
 struct Record {
@@ -25,8 +25,12 @@ pub struct Referee {
 
 impl Referee {
     pub fn watch(cluster: &Cluster) -> Self {
+        Self::watch_nodes(&cluster.nodes, Duration::from_millis(1))
+    }
+
+    pub fn watch_nodes(nodes: &[Node], pause: Duration) -> Self {
         let (record, mut askers) = (Arc::new(Mutex::new(Record::default())), JoinSet::new());
-        for node in &cluster.nodes {
+        for node in nodes {
             let (client, record) = (node.client(), record.clone());
             askers.spawn(async move {
                 loop {
@@ -45,7 +49,7 @@ impl Referee {
                                 .push(format!("after epoch {seen} was seen: {state:?}"));
                         }
                     }
-                    tokio::time::sleep(Duration::from_millis(1)).await;
+                    tokio::time::sleep(pause).await;
                 }
             });
         }

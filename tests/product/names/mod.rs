@@ -6,6 +6,7 @@ mod many;
 mod reading;
 mod services;
 mod shards;
+mod soak;
 
 use electd::client::{Campaigns, Guard};
 
