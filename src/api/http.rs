@@ -162,7 +162,8 @@ async fn elections(
             let is_listing = page.is_listing;
             page.leaders.retain(|(name, _)| scope.shows(&node.config, name));
             for leadership in messages::elections(page).leaderships {
-                part += &format!("{}{}", std::mem::replace(&mut separator, ","), json!(leadership));
+                part += std::mem::replace(&mut separator, ",");
+                part += &serde_json::to_string(&leadership).expect("its keys are texts");
             }
             if !is_listing {
                 return yield Ok(part + "]}");

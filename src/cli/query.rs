@@ -52,7 +52,7 @@ pub enum Query {
     History(Target),
     /// Have the node hand over all that it leads, and win nothing until it is uncordoned or restarted
     Cordon {
-        /// It is about to be stopped, so voters with a leave_timeout must not count on it
+        /// It is about to be stopped, which voters with a leave_timeout take into account
         #[arg(long)]
         leaving: bool,
         #[command(flatten)]

@@ -356,7 +356,7 @@ impl Client {
         self.send_cordon(CordonRequest { cordoned, leaving: false }).await
     }
 
-    /// A cordon of a node that is about to be stopped, on which the other voters must not count.
+    /// A cordon of a node that is about to be stopped, which voters with a `leave_timeout` take into account.
     pub async fn cordon_to_leave(&self) -> Result<(), Error> {
         self.send_cordon(CordonRequest { cordoned: true, leaving: true }).await
     }

@@ -112,7 +112,10 @@ pub(super) async fn outbound(shared: Arc<Shared>, peer: NodeId, stream: TcpStrea
         stream.write_all(&bytes).await?;
         Ok(stream)
     };
-    let failure = match timeout(shared.config.patience, handshake).await {
+    shared.handshakes().insert((peer, to));
+    let outcome = timeout(shared.config.patience, handshake).await;
+    shared.handshakes().remove(&(peer, to));
+    let failure = match outcome {
         Ok(Ok(stream)) => {
             let serial = shared.serials.fetch_add(1, Ordering::Relaxed);
             let connection = Connection { serial, peer, dialled: true };

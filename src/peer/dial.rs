@@ -137,7 +137,11 @@ impl Dial {
         let mut looked_up = false;
         loop {
             for address in addresses.drain(..) {
-                if !self.tried.contains(&address) {
+                // A voter that is slow to answer may have thousands of guests waiting. If each went
+                // on dialling, it would spend its time on handshakes that had been given up.
+                if self.shared.handshakes().contains(&(self.id, address)) {
+                    self.connected = true;
+                } else if !self.tried.contains(&address) {
                     self.tried.push(address);
                     connects
                         .spawn(async move { Ok((TcpStream::connect(address).await?, address)) });

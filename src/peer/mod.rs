@@ -8,9 +8,9 @@ mod dial;
 mod endpoint;
 
 use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    sync::{Arc, Mutex, atomic::AtomicU64},
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, SocketAddr},
+    sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64},
     time::Duration,
 };
 
@@ -52,9 +52,15 @@ struct Shared {
     serials: AtomicU64,
     connections: TaskTracker,
     shares: Mutex<BTreeMap<Name, Arc<Semaphore>>>,
+    /// The dials that have connected, and wait for TLS.
+    handshakes: Mutex<BTreeSet<(NodeId, SocketAddr)>>,
 }
 
 impl Shared {
+    fn handshakes(&self) -> MutexGuard<'_, BTreeSet<(NodeId, SocketAddr)>> {
+        self.handshakes.lock().expect("nothing panics under this lock")
+    }
+
     /// The few places in the actor's queue that all guests of one service share, so that however
     /// fast they send, nobody else's ping waits long.
     fn share(&self, service: &Name) -> Arc<Semaphore> {
@@ -75,6 +81,7 @@ pub async fn serve(config: Config, listener: Option<Listener>, mut port: PeerPor
         serials: AtomicU64::new(1),
         connections: TaskTracker::new(),
         shares: Mutex::default(),
+        handshakes: Mutex::default(),
     });
     let accepting = listener.map(|listener| tokio::spawn(accept(listener, shared.clone())));
     let mut targets = BTreeMap::new();

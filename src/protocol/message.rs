@@ -149,6 +149,8 @@ pub struct Standing {
     pub obstacle: Option<Obstacle>,
     /// Whether it is a voter that is past its start-up wait.
     pub granting: bool,
+    /// Whether it is a voter that has yet to answer those that hold names.
+    pub is_catching_up: bool,
     /// A bad one delays new epochs.
     pub disk: Disk,
 }

@@ -136,6 +136,7 @@ fn encode_ping(ping: &Ping) -> peer::Ping {
         }),
         addresses: addresses.collect(),
         granting: ping.status.standing.granting,
+        catching_up: ping.status.standing.is_catching_up,
         wall: ping.wall,
         disk: match ping.status.standing.disk {
             Disk::Well => ping::Disk::Well,
@@ -257,6 +258,7 @@ fn decode_ping(ping: peer::Ping) -> Result<Ping, Error> {
                 read_in: ping.read_in,
                 obstacle,
                 granting: ping.granting,
+                is_catching_up: ping.catching_up,
                 disk,
             },
             ended: ping.ended.map(decode_ending).transpose()?.map(Arc::new),

@@ -257,3 +257,17 @@ async fn a_peers_text_cannot_forge_a_log_line_or_drive_a_terminal() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_voter_that_is_slow_to_shake_hands_is_dialled_once_at_a_time() {
+    let mut cluster = secured(1, 1).await;
+    let voter = tokio::net::TcpListener::bind(&cluster[1].peer).await.unwrap();
+    cluster[2].start();
+    let (mut first, _) = crate::harness::soon(voter.accept()).await.unwrap();
+    let mut sink = tokio::io::sink();
+    tokio::select! {
+        biased;
+        _ = tokio::io::copy(&mut first, &mut sink) => {}
+        _ = voter.accept() => panic!("it dialled again before it had given up"),
+    }
+}

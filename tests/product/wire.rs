@@ -167,6 +167,7 @@ fn message() -> impl Strategy<Value = Message> {
             zxid,
             obstacle,
             granting,
+            is_catching_up: false,
             disk,
         });
     let sighting =

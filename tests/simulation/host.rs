@@ -15,6 +15,7 @@ pub struct Host {
     pub lease: Duration,
     pub drain_timeout: Duration,
     pub leave_timeout: Duration,
+    pub max_guests: usize,
     pub zxid: i64,
     pub well: bool,
     /// As it was last told. A restart forgets it.
@@ -79,6 +80,7 @@ impl Host {
             lease: LEASE,
             drain_timeout: LEASE * 3,
             leave_timeout: Duration::ZERO,
+            max_guests: 100,
             zxid: 0,
             well: true,
             is_cordoned: false,

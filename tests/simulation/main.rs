@@ -29,6 +29,7 @@ mod lists;
 mod names;
 mod network;
 mod patterns;
+mod resting;
 mod rules;
 mod safety;
 mod seeds;

@@ -271,7 +271,7 @@ impl World {
             well: host.well,
             zookeeper: host.zoo_cfg,
             by_name: host.by_name,
-            max_guests: 100,
+            max_guests: host.max_guests,
         };
         let kind = if host.voter { "voter" } else { "guest" };
         let line = format!("{id} starts: {kind}, {:?}, lease {:?}", host.candidacy, host.lease);

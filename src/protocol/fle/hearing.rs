@@ -132,6 +132,10 @@ impl Election {
         if self.ended == Some(tenure) {
             return;
         }
+        // Only a leader names a successor, and its release can overtake a wave that tells of it.
+        if successor == Some(step.config.me.id) && !step.config.votes() {
+            self.note_established(tenure, step);
+        }
         if tenure.epoch == self.established {
             if self
                 .leader(step.now.monotonic, step.config)

@@ -44,6 +44,7 @@ pub(super) struct Step<'a> {
     /// Why this node should not lead, whatever its links.
     pub obstacle: Option<Obstacle>,
     pub progress: Progress,
+    pub is_catching_up: bool,
     pub circumstances: Circumstances,
 }
 
@@ -75,6 +76,8 @@ pub(super) struct Election {
     leader_is_outdated: bool,
     /// The standing and the leader that the last pings told of.
     announced: Option<(Standing, Option<Tenure>)>,
+    /// The leader has missed some beats. If it goes on, resting guests must hear before they give it up.
+    leader_is_late: bool,
 }
 
 /// What it knows.
@@ -91,6 +94,7 @@ impl Election {
             yielding: false,
             leader_is_outdated: false,
             announced: None,
+            leader_is_late: false,
         }
     }
 
@@ -168,6 +172,7 @@ impl Election {
             read_in: step.progress.read_in,
             obstacle: step.obstacle.or((!reaches_majority).then_some(Obstacle::NoMajority)),
             granting: step.grantor.as_ref().is_some_and(Grantor::can_grant),
+            is_catching_up: step.is_catching_up,
             disk: step.grantor.as_ref().map(Grantor::disk).unwrap_or_default(),
         }
     }
@@ -194,7 +199,10 @@ impl Election {
         );
         let allowance = step.grantor.as_ref().map_or(0, |grantor| grantor.allowance(step.now));
         let tenure = leader.as_ref().map(|leader| leader.tenure);
+        let is_late = leader.as_ref().is_some_and(|leader| leader.silence > step.config.lease / 3);
+        let has_resumed = core::mem::replace(&mut self.leader_is_late, is_late) && !is_late;
         let audience = match self.announced.replace((standing, tenure)) {
+            _ if has_resumed => Audience::All,
             Some(before) if before == (standing, tenure) => Audience::Nobody,
             Some((_, before)) if before == tenure => Audience::Voters,
             _ => Audience::All,

@@ -17,6 +17,8 @@ pub struct Link {
     /// A connect alone proves nothing: proxies accept for dead pods.
     live: bool,
     last_ping: Time,
+    /// As of that ping.
+    beat: Duration,
     next_ping: Time,
     /// What the peer's pings say, if it is a voter.
     pub stored_lease: Option<Duration>,
@@ -32,6 +34,7 @@ impl Link {
     pub fn new(now: Time, contact: Contact, dial_serial: u64, address: IpAddr) -> Self {
         let live_until = now + contact.lease;
         Self {
+            beat: beat(contact.lease),
             contact,
             dial_serial,
             address,
@@ -82,8 +85,10 @@ impl Link {
         if !self.contact.is_voter {
             self.wake(now, ping.status.is_resting);
             self.is_resting = ping.status.is_resting;
-            if self.is_resting && now >= self.last_ping + beat(self.contact.lease) {
-                self.ping_by(now);
+            if self.is_resting {
+                // No more often than the beat, however often its standing changes.
+                let is_due = now >= self.last_ping + self.beat;
+                self.ping_by(if is_due { now } else { now.next_beat(self.beat) });
             }
         }
         let Echo { stamp, held } = ping.echo.filter(|echo| echo.stamp <= now)?;
@@ -119,7 +124,7 @@ impl Link {
         }
         let shortest = own.stored_lease.into_iter().chain(self.stored_lease).min();
         let beat = beat(self.contact.lease_within(shortest));
-        self.last_ping = now;
+        (self.last_ping, self.beat) = (now, beat);
         self.next_ping = match (self.is_resting, self.contact.is_voter) {
             (false, _) => now.next_beat(beat),
             (true, true) => now.next_beat(beat * RESTING_BEATS),

@@ -145,9 +145,9 @@ impl Node {
         let peers = self.election.peers().voters().filter(|peer| peer.is_live);
         let peers = peers.filter_map(|peer| Some((peer.id(), peer.standing?)));
         let is_leaving = |standing: Standing| standing.obstacle == Some(Obstacle::ShuttingDown);
-        let remaining = peers
-            .clone()
-            .filter(|(id, standing)| standing.granting && (*id > me || !is_leaving(*standing)));
+        let remaining = peers.clone().filter(|(id, standing)| {
+            standing.granting && !standing.is_catching_up && (*id > me || !is_leaving(*standing))
+        });
         self.grantor.as_ref().is_some_and(Grantor::can_grant)
             && !peers.clone().all(|(_, standing)| is_leaving(standing))
             && voters.suffice(self.election.live_voters(&self.config))

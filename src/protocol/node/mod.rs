@@ -280,6 +280,7 @@ impl Node {
         let progress =
             want.map(|Want { zxid, read_in, .. }| Progress { zxid, read_in }).unwrap_or_default();
         let circumstances = self.circumstances();
+        let is_catching_up = !self.names.has_answered_holders();
         let Self { now, config, grantor, outputs, election, .. } = self;
         act(
             election,
@@ -290,6 +291,7 @@ impl Node {
                 outputs,
                 obstacle,
                 progress,
+                is_catching_up,
                 circumstances,
             },
         )

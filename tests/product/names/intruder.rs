@@ -54,6 +54,7 @@ impl Intruder {
             read_in: i64::MAX,
             obstacle: None,
             granting: true,
+            is_catching_up: false,
             disk: Disk::Well,
         };
         Self {

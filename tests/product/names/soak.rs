@@ -3,17 +3,17 @@
 use std::{
     collections::HashMap,
     fs,
-    process::Command,
+    path::PathBuf,
     sync::{Arc, Mutex, Weak},
     time::{Duration, Instant},
 };
 
 use electd::client::{Client, Guard};
 use rustix::process::Signal;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{sync::oneshot, task::JoinSet, time::sleep};
 
 use super::services::secured;
-use crate::harness::{Cluster, Process, Referee, binary, network::Network, until};
+use crate::harness::{Cluster, Node, Process, Referee, electd, eventually, network::Network};
 
 const SERVICES: usize = 50;
 const NAMES: usize = 2_000;
@@ -55,37 +55,55 @@ async fn hold(ledger: Shared, guard: Arc<Guard>) {
     tokio::select! { () = guard.stop_requested() => {} () = guard.lost() => {} }
 }
 
-async fn application(client: Client, service: String, ledger: Shared) {
-    let (mut campaigns, group) = (client.campaign_many(), format!("{service}/shards"));
-    campaigns.bid(&service).unwrap();
-    (0..NAMES).for_each(|index| campaigns.bid(&format!("{service}/name-{index}")).unwrap());
-    campaigns.bid_shards(&group, SHARDS).unwrap();
-    loop {
-        tokio::spawn(hold(ledger.clone(), Arc::new(campaigns.won().await.unwrap())));
-    }
+/// On a thread of its own, as it would be a process. It ends when the sender is dropped.
+fn application(node: &Node, ledger: Shared) -> oneshot::Sender<()> {
+    let (endpoint, service) = (node.flags["grpc"].clone(), node.flags["election"].clone());
+    let work = async move {
+        let mut campaigns = Client::new(&endpoint).unwrap().campaign_many();
+        campaigns.bid(&service).unwrap();
+        (0..NAMES).for_each(|index| campaigns.bid(&format!("{service}/name-{index}")).unwrap());
+        campaigns.bid_shards(&format!("{service}/shards"), SHARDS).unwrap();
+        loop {
+            tokio::spawn(hold(ledger.clone(), Arc::new(campaigns.won().await.unwrap())));
+        }
+    };
+    let (running, ended) = oneshot::channel();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    std::thread::spawn(move || {
+        runtime.block_on(async {
+            tokio::select! { () = work => {} _ = ended => {} }
+        })
+    });
+    running
 }
 
 /// Takes one lock again and again, and notes its epoch twice each time.
-fn locker(cluster: &Cluster, id: i64) -> Process {
-    let script = r#"while :; do "$0" run --once --endpoint "$1" --election "$2/lock" -- \
-        sh -c 'echo $ELECTD_EPOCH; sleep 0.2; echo $ELECTD_EPOCH' >>"$3" & trap "kill $!; exit" TERM; wait; done"#;
-    let (flags, log) = (&cluster[id].flags, cluster.path("lock"));
-    Process::start(
-        Command::new("sh")
-            .args(["-c", script, &binary(), &flags["grpc"], &flags["election"]])
-            .arg(log),
-    )
+async fn locker(endpoint: String, lock: String, log: PathBuf) {
+    let script = r#"echo $ELECTD_EPOCH >>"$0"; sleep 0.2; echo $ELECTD_EPOCH >>"$0""#;
+    loop {
+        let words =
+            ["run", "--once", "--endpoint", &endpoint, "--election", &lock, "sh", "-c", script];
+        let mut run = Process::start(electd(words).arg(&log));
+        while !run.has_exited() {
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
 }
 
-async fn all_are_held(ledger: &Shared) {
-    let all = SERVICES * (1 + NAMES + SHARDS as usize);
-    until("every name to have a holder", async || {
-        sleep(Duration::from_millis(200)).await;
+async fn all_are_held(ledger: &Shared, services: usize) {
+    let (all, mut most) = (services * (1 + NAMES + SHARDS as usize), 0);
+    let held = || {
         let ledger = ledger.lock().unwrap();
         assert!(ledger.violations.is_empty(), "{:#?}", ledger.violations);
-        ledger.holds.values().filter(|(_, guard)| is_valid(guard)).count() == all
-    })
-    .await;
+        ledger.holds.values().filter(|(_, guard)| is_valid(guard)).count()
+    };
+    while most < all {
+        most = eventually(&format!("more than {most} of {all} names to be held"), async || {
+            sleep(Duration::from_millis(100)).await;
+            Some(held()).filter(|held| *held > most)
+        })
+        .await;
+    }
 }
 
 async fn change_voters(cluster: &mut Cluster, old: i64, new: i64) {
@@ -150,22 +168,21 @@ async fn at_scale_nothing_overlaps_and_memory_stays_flat() {
     let network = Network::around(&mut cluster, VOTERS);
     // A hundred nodes and their applications share the machine.
     cluster.set("lease", "3s").list_voters(3);
-    let (ledger, mut applications) = (Shared::default(), JoinSet::new());
-    for node in &mut cluster.nodes {
-        if node.id > VOTERS {
-            node.set("candidate", "campaign");
-            applications.spawn(application(
-                node.client(),
-                node.flags["election"].clone(),
-                ledger.clone(),
-            ));
-        }
-        node.start();
+    cluster.nodes[VOTERS as usize..]
+        .iter_mut()
+        .for_each(|node| _ = node.set("candidate", "campaign"));
+    cluster.nodes.iter_mut().for_each(Node::start);
+    let (ledger, mut applications) = (Shared::default(), Vec::new());
+    for group in cluster.nodes[VOTERS as usize..].chunks(10) {
+        applications.extend(group.iter().map(|node| application(node, ledger.clone())));
+        all_are_held(&ledger, applications.len() / 2).await;
     }
     let referee =
         Referee::watch_nodes(&cluster.nodes[..VOTERS as usize], Duration::from_millis(20));
-    let lockers = [VOTERS + 3, VOTERS + 4].map(|id| locker(&cluster, id));
-    all_are_held(&ledger).await;
+    let lockers = JoinSet::from_iter([VOTERS + 3, VOTERS + 4].map(|id| {
+        let flags = &cluster[id].flags;
+        locker(flags["grpc"].clone(), format!("{}/lock", flags["election"]), cluster.path("lock"))
+    }));
 
     let (began, length) = (Instant::now(), Duration::from_secs_f64(minutes * 60.0));
     let (mut faults, mut memory) = (HashMap::<_, usize>::new(), Vec::new());
@@ -174,16 +191,13 @@ async fn at_scale_nothing_overlaps_and_memory_stays_flat() {
         memory.clear();
         while memory.len() < 2 || began.elapsed() < until {
             *faults.entry(fault(&mut cluster, &network, new).await).or_default() += 1;
-            all_are_held(&ledger).await;
+            all_are_held(&ledger, SERVICES).await;
             memory.push(SPARED.map(|id| cluster[id].process().resident_kibibytes() / 1024));
         }
     }
-    for mut locker in lockers {
-        locker.signal(Signal::TERM);
-        locker.exit_code().await;
-    }
+    drop(lockers);
     referee.finish();
-    assert!(applications.try_join_next().is_none(), "an application has failed");
+    assert!(!applications.iter().any(oneshot::Sender::is_closed), "an application has failed");
     let log = fs::read_to_string(cluster.path("lock")).unwrap();
     let mut turns = Vec::from_iter(log.lines().map(|epoch| epoch.parse::<i64>().unwrap()));
     assert!(turns.is_sorted() && turns.len() > 10, "{turns:?}");
