@@ -112,19 +112,29 @@ pub(super) async fn outbound(shared: Arc<Shared>, peer: NodeId, stream: TcpStrea
         stream.write_all(&bytes).await?;
         Ok(stream)
     };
+    let mut handshake = Box::pin(handshake);
     shared.handshakes().insert((peer, to));
-    let outcome = timeout(shared.config.patience, handshake).await;
+    let mut outcome = timeout(shared.config.patience, &mut handshake).await;
     shared.handshakes().remove(&(peer, to));
-    let failure = match outcome {
+    if outcome.is_err() {
+        let failure = Failure::lost("connected, but it says nothing");
+        shared.events.send(PeerEvent::DialFailed(peer, failure)).await.ok();
+        // Another dial may begin, but this one keeps its place in a busy voter's queue.
+        outcome =
+            timeout(limits::HANDSHAKE_TIME.min(shared.config.patience * 5), &mut handshake).await;
+    }
+    drop(handshake);
+    match outcome {
         Ok(Ok(stream)) => {
             let serial = shared.serials.fetch_add(1, Ordering::Relaxed);
             let connection = Connection { serial, peer, dialled: true };
-            return carry(&shared, connection, (to, None), stream, BytesMut::new(), None).await;
+            carry(&shared, connection, (to, None), stream, BytesMut::new(), None).await;
         }
-        Ok(Err(error)) => io_failure(error),
-        Err(_) => Failure::lost("connected, but it says nothing"),
-    };
-    shared.events.send(PeerEvent::DialFailed(peer, failure)).await.ok();
+        Ok(Err(error)) => {
+            drop(shared.events.send(PeerEvent::DialFailed(peer, io_failure(error))).await)
+        }
+        Err(_) => {}
+    }
 }
 
 /// Carries frames until either end is done with the connection.

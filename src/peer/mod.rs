@@ -101,6 +101,10 @@ pub async fn serve(config: Config, listener: Option<Listener>, mut port: PeerPor
 
 async fn accept(mut listener: Listener, shared: Arc<Shared>) {
     loop {
+        // Or a crowd of guests would push each other's handshakes out before any was through.
+        if let Some(tls) = &shared.config.tls {
+            tls.caught_up().await;
+        }
         let accepted = listener.accept().await;
         tokio::spawn(connection::inbound(shared.clone(), accepted));
     }

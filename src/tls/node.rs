@@ -67,6 +67,11 @@ impl Tls {
         connect(self.current().client.clone(), &self.ensemble, stream).await
     }
 
+    /// Waits until each handshake that can go on has had its turn.
+    pub async fn caught_up(&self) {
+        self.worker.spawn(async {}).await.ok();
+    }
+
     pub async fn accept_peer(&self, stream: Stream) -> io::Result<(Stream, Standing)> {
         let acceptor = TlsAcceptor::from(self.current().members_only.clone());
         let stream = AbortOnDropHandle::new(self.worker.spawn(acceptor.accept(stream))).await??;

@@ -259,15 +259,46 @@ async fn a_peers_text_cannot_forge_a_log_line_or_drive_a_terminal() {
 }
 
 #[tokio::test]
-async fn a_voter_that_is_slow_to_shake_hands_is_dialled_once_at_a_time() {
+async fn a_voter_that_is_slow_to_shake_hands_is_dialled_less_often_and_no_dial_is_wasted() {
     let mut cluster = secured(1, 1).await;
     let voter = tokio::net::TcpListener::bind(&cluster[1].peer).await.unwrap();
-    cluster[2].start();
+    cluster[2].set("lease", "2s").start();
     let (mut first, _) = crate::harness::soon(voter.accept()).await.unwrap();
     let mut sink = tokio::io::sink();
     tokio::select! {
-        biased;
-        _ = tokio::io::copy(&mut first, &mut sink) => {}
-        _ = voter.accept() => panic!("it dialled again before it had given up"),
+        _ = tokio::io::copy(&mut first, &mut sink) => panic!("it gave up its place"),
+        _ = async { (voter.accept().await, voter.accept().await) } => {}
+    }
+    assert_contains(&cluster[2].process().log(), &["connected, but it says nothing"]);
+}
+
+#[tokio::test]
+async fn a_crowd_that_arrives_at_once_is_answered_in_turn() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    crate::harness::allow_many_files();
+    let mut cluster = secured(1, 0).await;
+    cluster.start().await;
+    #[expect(deprecated, reason = "it is the provider that electd has")]
+    let config = rustls::ClientConfig::builder_with_provider(
+        rustls::crypto::ring::default_provider().into(),
+    );
+    let config = config.with_safe_default_protocol_versions().unwrap();
+    let config =
+        config.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth();
+    let (mut hello, mut crowd) = (Vec::new(), Vec::new());
+    rustls::ClientConnection::new(config.into(), "web".try_into().unwrap())
+        .unwrap()
+        .write_tls(&mut hello)
+        .unwrap();
+
+    cluster[1].process().signal(rustix::process::Signal::STOP);
+    for _ in 0..1_500 {
+        let mut stream = tokio::net::TcpStream::connect(&cluster[1].peer).await.unwrap();
+        stream.write_all(&hello).await.unwrap();
+        crowd.push(stream);
+    }
+    cluster[1].process().signal(rustix::process::Signal::CONT);
+    for (place, stream) in crowd.iter_mut().enumerate() {
+        assert_eq!(crate::harness::soon(stream.read_u8()).await.ok(), Some(0x16), "guest {place}");
     }
 }
