@@ -78,6 +78,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
                 Some(Input::Received(connection, Message::Hello(Box::new(hello))))
             }
             2 => Some(Input::Closed(connection, Failure::lost(""))),
+            3 if who == u8::MAX => Some(Input::ShutDown),
             3 => Some(Input::Stored),
             4 => received(bytes),
             _ => received(&electd_fuzz::enveloped(bytes)),

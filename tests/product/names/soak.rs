@@ -1,4 +1,4 @@
-//! Everything at once, for `SOAK_MINUTES`. `BINARY_UNDER_TEST` must name an optimised build.
+//! Everything at once, for `SOAK_MINUTES`, or 20. `BINARY_UNDER_TEST` must name an optimised build.
 
 use std::{
     collections::HashMap,
@@ -159,8 +159,8 @@ async fn fault(cluster: &mut Cluster, network: &Network, voters: i64) -> &'stati
 
 #[tokio::test]
 #[ignore = "needs root and an optimised build"]
-async fn at_scale_nothing_overlaps_and_memory_stays_flat() {
-    let minutes = std::env::var("SOAK_MINUTES").map_or(0.5, |text| text.parse().unwrap());
+async fn nothing_overlaps_and_memory_stays_flat() {
+    let minutes = std::env::var("SOAK_MINUTES").map_or(20.0, |text| text.parse().unwrap());
     let services = Vec::from_iter((0..SERVICES * 2).map(|place| format!("service-{}", place / 2)));
     let elections =
         Vec::from_iter(["infra"; 2].into_iter().chain(services.iter().map(|name| &**name)));
