@@ -113,6 +113,9 @@ impl Node {
         if expired.as_ref().is_some_and(|leader| leader.is_self && self.hide(leader.epoch)) {
             self.outputs.note(Rare::LapseSeenByReaders);
             self.handle(now, Input::Tick);
+        } else if now.monotonic >= self.names.shown_until() && now.monotonic > self.now.monotonic {
+            // The same for a name that was won in that step, which is then never published as held.
+            self.handle(now, Input::Tick);
         }
         let leader = self.survey().leader();
         let shown = leader.as_ref().map(|leader| (leader.profile.id, leader.epoch));
