@@ -55,3 +55,18 @@ fn news_leaves_a_resting_guest_s_links_no_nearer_to_their_end() {
         assert!(!world.run_until(BEAT * 4, |world| world.node(7).linked_voters() < 3));
     });
 }
+
+#[test]
+fn a_guest_that_freezes_as_it_wins_keeps_its_links_for_a_lease() {
+    in_parallel("seed", 0..100, |seed| {
+        let mut world = crowd(seed);
+        let (leader, epoch) = world.leader().unwrap();
+        let successor = if leader == 4 { 5 } else { 4 };
+        world.reelect(1, Some(successor));
+        world.await_epoch_above(epoch, BEAT);
+        world.freeze(successor);
+        world.run(BEAT * 17 / 2);
+        let members = world.node(1).members();
+        assert!(members.iter().any(|member| member.profile.id == successor && member.linked));
+    });
+}

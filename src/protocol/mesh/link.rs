@@ -82,6 +82,8 @@ impl Link {
             // Its link is not live until this comes back.
             self.next_ping = now;
         }
+        // A resting guest holds each echo back for some beats longer, which says nothing of its link.
+        let is_held_back = !self.contact.is_voter && (self.is_resting || ping.status.is_resting);
         if !self.contact.is_voter {
             self.wake(now, ping.status.is_resting);
             self.is_resting = ping.status.is_resting;
@@ -93,8 +95,6 @@ impl Link {
         }
         let Echo { stamp, held } = ping.echo.filter(|echo| echo.stamp <= now)?;
         let sent = (stamp + held).min(now);
-        // A resting guest holds each echo back for some beats longer, which says nothing of its link.
-        let is_held_back = self.is_resting && !self.contact.is_voter;
         let rest = beat(self.contact.lease) * if is_held_back { RESTING_BEATS - 1 } else { 0 };
         self.live_until = self.live_until.max(sent.min(stamp + rest) + self.contact.lease);
         self.live = now < self.live_until;
