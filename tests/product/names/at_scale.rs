@@ -74,6 +74,13 @@ async fn a_full_node_and_a_full_voter_refuse_one_bid_and_lose_nothing() {
         guards.extend(win(&mut campaigns, count).await);
         holders.push(campaigns);
     }
+    // A majority is enough to win, so one voter may still be behind.
+    for id in 1..=3 {
+        until("a full voter", async || {
+            cluster[id].metric("electd_names_voted_on").await >= VOTER_NAMES as f64
+        })
+        .await;
+    }
     for (id, limit) in [(4, "bids on one node"), (12, "a voter's limit")] {
         let refusal = soon(bidding(&cluster[id], "more", 1).won()).await;
         assert_contains(&refusal.as_ref().unwrap_err().to_string(), &["more0", limit]);
