@@ -125,7 +125,7 @@ def measure(runs: int, only: str) -> Results:
             plan.append((name, electd, rows, partial(idle, driver, names)))
     for row in LIFELINE, ENSEMBLE_LIFELINE:
         plan.append(("electd run", electd, [row], partial(killed, row, under_run)))
-    plan.append(("electd run", electd, [LOCK], partial(lock, electd_lock)))
+    plan.append(("electd run", Electd, [LOCK], partial(lock, electd_lock)))
     plan.append(("etcd", Etcd, [LOCK], partial(lock, etcd_lock)))
     peer_killed = partial(replace_application, NO_LIFELINE, signal.SIGKILL)
     plan.append(("etcd", Etcd, [NO_LIFELINE], peer_killed))
