@@ -327,6 +327,8 @@ def gitops(space):
     assert "is there already" in space.kubectl("logs", "-l=batch.kubernetes.io/job-name")
     space.say("a second sync changed nothing")
 
+    change = {**values, "voters": 5, "previousVoters": 3, "persistence": {"enabled": False}}
+    assert "ELECTD_PREVIOUS_VOTERS" in render(space, "--dry-run=server", **change)
     synchronize(voters=5)
     await_log(space, "web-electd-witness-4", "previous_voters", "electd")
     assert space.leader() == before

@@ -11,7 +11,7 @@ use std::{
 
 use clap::Args;
 
-use super::Failure;
+use super::{Failure, about};
 use crate::{
     daemon::block_on,
     kubernetes::secret,
@@ -59,10 +59,6 @@ type Files = Vec<(&'static str, String)>;
 
 fn host_name(text: &str) -> Result<String, String> {
     tls::server_name(text.trim()).map(|_| text.trim().to_owned())
-}
-
-fn about(path: &Path) -> impl Fn(io::Error) -> Failure {
-    move |error| Failure::Failed(format!("{}: {}", path.display(), text::root_cause(&error)))
 }
 
 fn read_authority(place: &Path) -> Result<Pair, Failure> {

@@ -10,7 +10,7 @@ mod serve;
 
 use std::{
     io::{self, Write},
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::ExitCode,
 };
 
@@ -90,6 +90,10 @@ impl From<Mistakes> for Failure {
     }
 }
 
+fn about(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |error| Failure::Failed(format!("{}: {}", path.display(), text::root_cause(&error)))
+}
+
 /// How a client command reaches its node.
 #[derive(Debug, Args)]
 struct Target {
@@ -149,10 +153,7 @@ fn execute(command: Command) -> Result<ExitCode, Failure> {
         Command::Certs(options) => certs::issue(&options),
         Command::Install { file } => {
             let copied = std::env::current_exe().and_then(|own| std::fs::copy(own, &file));
-            let failure = |error| {
-                Failure::Failed(format!("{}: {}", file.display(), text::root_cause(&error)))
-            };
-            copied.map(|_| ExitCode::SUCCESS).map_err(failure)
+            copied.map(|_| ExitCode::SUCCESS).map_err(about(&file))
         }
         Command::Demo(options) => block_on(demo::show(options))?,
         #[cfg(target_os = "linux")]

@@ -13,7 +13,7 @@ pub fn carry(message: Message, cut: usize) -> Message {
     wire::encode(&message, &mut first);
     let rest = first.split_off(cut % first.len());
     assert_eq!(decoder.decode(&mut first).unwrap(), None);
-    first.extend(rest);
+    first.unsplit(rest);
     let decoded = decoder.decode(&mut first).unwrap().expect("a message was dropped");
     assert!(first.is_empty());
     decoded

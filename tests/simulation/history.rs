@@ -85,6 +85,24 @@ fn a_leader_tells_its_own_freeze_from_a_lost_majority() {
 }
 
 #[test]
+fn a_pause_before_a_leadership_is_not_blamed_for_its_end() {
+    let mut world = remembering(false);
+    let guest = if world.leader().unwrap().0 == 4 { 5 } else { 4 };
+    let (_, epoch) = world.leader().unwrap();
+    world.freeze(guest);
+    world.run(LEASE * 11 / 20);
+    world.thaw(guest);
+    world.run(ms(2));
+    world.reelect(1, Some(guest));
+    assert_eq!(world.await_epoch_above(epoch, LEASE).0, guest);
+    world.isolate(guest);
+    world.run(LEASE * 3);
+    world.heal();
+    world.run(LEASE);
+    assert_eq!(why(&world, guest, &world.election).0, "majority_lost");
+}
+
+#[test]
 fn a_cordoned_node_hands_over_names_and_shards_and_goes_on_voting() {
     let (mut world, lock) = (remembering(true), Name::from("locks/a"));
     let first = world.start_member(1, vec![lock.clone()], 4);

@@ -188,7 +188,7 @@ impl Election {
 
     /// What to say in pings, and who must hear it at once. A guest has no use for a voter's
     /// standing, and there may be a thousand of them.
-    pub fn announce(&mut self, step: &Step) -> (Status, Audience) {
+    pub fn announce(&mut self, is_resting: bool, step: &Step) -> (Status, Audience) {
         let (now, standing) = (step.now.monotonic, self.standing(step));
         let leader = self.first_hand(now, step.config).filter(|_| step.config.votes()).map(
             |(known, heard)| Sighting {
@@ -223,7 +223,7 @@ impl Election {
                 stored_lease,
                 stage,
                 named_epoch,
-                is_resting: !step.config.votes() && !self.has_tenure(),
+                is_resting,
                 ended,
             },
             audience,

@@ -161,12 +161,6 @@ impl Links {
         }
         let audience = if moved { Audience::All } else { audience };
         let scan_guests = audience == Audience::All || now >= self.due;
-        for voter in self.voters.values_mut() {
-            voter.wake(now, status.is_resting);
-            if audience >= Audience::Voters {
-                voter.ping_by(now);
-            }
-        }
         if audience == Audience::All {
             let told =
                 self.guests.values_mut().chain(self.tenants.values_mut().take_while(|_| moved));
@@ -195,7 +189,13 @@ impl Links {
             }
             due = due.min(link.deadline());
         };
-        self.voters.values_mut().for_each(&mut attend);
+        for voter in self.voters.values_mut() {
+            voter.wake(now, status.is_resting);
+            if audience >= Audience::Voters {
+                voter.ping_by(now);
+            }
+            attend(voter);
+        }
         for connection in self.owed.drain(..) {
             let link = self.tenants.get_mut(&connection);
             link.or_else(|| self.guests.get_mut(&connection.peer)).map(&mut attend);

@@ -108,13 +108,15 @@ impl Node {
     /// tell. `now` must be read while no reader can look, so that none has seen a later time.
     pub fn publish(&mut self, now: Now, view: &mut View) -> bool {
         let expired = view.expire(now.monotonic);
-        self.pauses.note_step(self.now.monotonic, now.monotonic, self.config.lease);
-        // The driver may have been held up between a step that renewed the lease and this call.
-        if expired.as_ref().is_some_and(|leader| leader.is_self && self.hide(leader.epoch)) {
+        self.note_pause(now.monotonic);
+        // The driver may have been held up since a step that renewed the lease, or won a name.
+        let is_hidden =
+            expired.as_ref().is_some_and(|leader| leader.is_self && self.hide(leader.epoch));
+        if is_hidden {
             self.outputs.note(Rare::LapseSeenByReaders);
-            self.handle(now, Input::Tick);
-        } else if now.monotonic >= self.names.shown_until() && now.monotonic > self.now.monotonic {
-            // The same for a name that was won in that step, which is then never published as held.
+        }
+        let is_later = now.monotonic > self.now.monotonic;
+        if is_hidden || is_later && now.monotonic >= self.names.shown_until() {
             self.handle(now, Input::Tick);
         }
         let leader = self.survey().leader();
@@ -314,8 +316,14 @@ impl Node {
         }
     }
 
+    /// A pause without a tenure explains no lapse, and a resting guest takes few steps anyway.
+    fn note_pause(&mut self, now: Time) {
+        let last = if self.has_tenure() { self.now.monotonic } else { now };
+        self.pauses.note_step(last, now, self.config.lease);
+    }
+
     fn expire(&mut self, now: Now) {
-        self.pauses.note_step(self.now.monotonic, now.monotonic, self.config.lease);
+        self.note_pause(now.monotonic);
         self.now = now;
         let now = now.monotonic;
         self.campaigns.expire(now, &mut self.outputs);
@@ -430,8 +438,9 @@ impl Node {
     }
 
     fn ping(&mut self) {
-        let (mut status, audience) = self.in_election(|election, step| election.announce(step));
-        status.is_resting &= !self.names.has_tenure();
+        let is_resting = !self.config.votes() && !self.has_tenure();
+        let (status, audience) =
+            self.in_election(|election, step| election.announce(is_resting, step));
         self.mesh.ping(self.now, &status, audience, &mut self.outputs);
     }
 }

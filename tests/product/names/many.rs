@@ -60,7 +60,9 @@ async fn a_handover_or_withdrawal_of_one_name_leaves_the_others_held() {
     drop(withdrawn);
     assert_eq!(soon(second.won()).await.unwrap().election(), "job1");
     throughout(Duration::from_secs(2), async || assert_held(&guards)).await;
-    assert_eq!(cluster[4].metric("electd_names_held").await, 9.0);
+    // Either sidecar may lead their own election.
+    let own = u8::from(cluster[4].leader_above(0).await.0 == 4);
+    assert_eq!(cluster[4].metric("electd_names_held").await, f64::from(8 + own));
     assert!(!cluster[1].get("/metrics").await.1.contains("job"));
 }
 

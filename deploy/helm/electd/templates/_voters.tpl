@@ -30,8 +30,9 @@ never changes the voters. After a change, the old list stays until an upgrade fi
     {{- $old = printf ". An earlier install has left these claims: %s. To start afresh, delete them, and see \"Epochs and lost state files\" in docs/troubleshooting.md" (join ", " $claims) -}}
     {{- if not $reused -}}
       {{- $installed = dict -}}
-      {{- /* An install that sees the cluster, and finds no volumes, has no voters to change from. */ -}}
-      {{- if and (not $claims) (include "electd.seesCluster" .) }}{{ $previous = dict }}{{ end -}}
+      {{- /* With neither volumes nor a running release, there are no voters to change from. */ -}}
+      {{- $isRunning := lookup "v1" "Service" .Release.Namespace (include "electd.peerService" .) -}}
+      {{- if and (not (or $claims $isRunning)) (include "electd.seesCluster" .) }}{{ $previous = dict }}{{ end -}}
     {{- else if not (or $installed $declared) -}}
       {{- /* Guests of a StatefulSet have claims too, so theirs do not show who voted. */ -}}
       {{- $isUnclear := gt (len $claims) (ne .Values.layout "statefulset" | ternary (len $needed) 1) -}}
