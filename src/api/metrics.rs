@@ -12,7 +12,7 @@ use prometheus_client::{
         counter::Counter,
         family::Family,
         gauge::{ConstGauge, Gauge},
-        histogram::{Histogram, exponential_buckets},
+        histogram::Histogram,
     },
     registry::Registry,
 };
@@ -22,7 +22,7 @@ use tower::{Layer, Service};
 use super::access::METHODS;
 use crate::{
     clock,
-    node::Handle,
+    node::{Handle, histogram},
     protocol::{Stage, Time},
     tls::Tls,
 };
@@ -53,9 +53,7 @@ impl Metrics {
             watchers: Gauge::default(),
             dropped: Family::default(),
             calls: Family::default(),
-            call_seconds: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.000_1, 10.0, 6))
-            }),
+            call_seconds: Family::new_with_constructor(|| histogram(0.000_1, 10, 6)),
             methods: Vec::new(),
             tls,
         };

@@ -34,6 +34,7 @@ use crate::{
 
 /// How long open calls get to end once the election has.
 const GRACE: Duration = Duration::from_millis(200);
+const MEMORY_REST: Duration = Duration::from_secs(10);
 
 /// A node that has all that it needs, and has not yet said a word to anyone.
 pub struct Daemon {
@@ -250,8 +251,9 @@ impl Daemon {
             let listener = self
                 .peer
                 .map(|bound| Listener::new(bound, budget.peer, budget.peer_handshakes, dropped));
-            tokio::join!(actor.run(), peer::serve(peer_config, listener.transpose()?, peer_port));
-            Ok(())
+            let peers = peer::serve(peer_config, listener.transpose()?, peer_port);
+            // As the runtime's main future, each of its turns would cost a system call.
+            Ok(tokio::join!(tokio::spawn(actor.run()), peers).0?)
         })?;
         let has_tls = self.tls.is_some();
         let tls = self.tls.filter(|_| self.settings.grpc_public_tls);
@@ -274,6 +276,7 @@ impl Daemon {
             metrics,
             stop.clone(),
         ));
+        tokio::spawn(return_free_memory());
         if let Some(url) = self.settings.app_health_url {
             tokio::spawn(app_health::check_for_ever(url, node.clone()));
         }
@@ -294,6 +297,14 @@ impl Daemon {
         stop.cancel();
         tokio::time::timeout(GRACE, async { tokio::join!(local, public) }).await.ok();
         outcome
+    }
+}
+
+/// The allocator keeps what a burst has freed, so a node would stay at its largest size for ever.
+async fn return_free_memory() {
+    loop {
+        tokio::time::sleep(MEMORY_REST).await;
+        os::release_free_memory();
     }
 }
 

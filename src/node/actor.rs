@@ -113,10 +113,11 @@ impl Actor {
             if self.carry_out().is_break() {
                 break;
             }
-            self.roster.publish(time(), &self.node);
+            let now = time();
+            self.roster.publish(now, &self.node);
             let deadline = self.node.deadline().min(self.roster.due);
-            let is_due = deadline <= time();
-            if is_due || time() >= woken + TURN {
+            let is_due = deadline <= now;
+            if is_due || now >= woken + TURN {
                 tokio::task::yield_now().await;
             }
             if !is_due && (deadline != armed || timer.is_elapsed()) {

@@ -14,7 +14,7 @@ pub use actor::Actor;
 pub use board::{Page, ReadError};
 pub use handle::{Handle, ReelectError};
 pub use ports::{DialRequest, Outbox, PeerEvent, PeerPort, StoreJob, StorePort};
-pub use report::Counters;
+pub use report::{Counters, histogram};
 
 use std::sync::{Mutex, MutexGuard};
 

@@ -121,7 +121,8 @@ async fn change_voters(cluster: &mut Cluster, old: i64, new: i64) {
 }
 
 /// One fault of some voters and sidecars, which is mended after up to two leases. Gives its kind.
-async fn fault(cluster: &mut Cluster, network: &Network, voters: i64) -> &'static str {
+/// The kinds take turns, so that both halves of a run meet bursts of the same size.
+async fn fault(cluster: &mut Cluster, network: &Network, voters: i64, turn: usize) -> &'static str {
     let (lease, nodes) = (
         humantime::parse_duration(&cluster[1].flags["lease"]).unwrap(),
         cluster.nodes.len() as i64,
@@ -130,11 +131,10 @@ async fn fault(cluster: &mut Cluster, network: &Network, voters: i64) -> &'stati
     let mut all = Vec::from_iter(1..=voters);
     fastrand::shuffle(&mut all);
     // Now and then that is a majority, and every name is elected anew.
-    victims.extend(&all[..if fastrand::u8(..12) == 0 { all.len() / 2 + 1 } else { 1 }]);
-    let (kind, length) = (
-        fastrand::choice(["kill", "freeze", "partition"]).unwrap(),
-        lease.mul_f64(fastrand::f64() * 2.0),
-    );
+    let (hit, leases) =
+        if turn % 8 == 7 { (all.len() / 2 + 1, 2.0) } else { (1, fastrand::f64() * 2.0) };
+    victims.extend(&all[..hit]);
+    let (kind, length) = (["kill", "freeze", "partition"][turn % 3], lease.mul_f64(leases));
     victims.retain(|id| kind != "kill" || !SPARED.contains(id));
     for id in &victims {
         match kind {
@@ -190,7 +190,8 @@ async fn nothing_overlaps_and_memory_stays_flat() {
         change_voters(&mut cluster, old, new).await;
         memory.clear();
         while memory.len() < 2 || began.elapsed() < until {
-            *faults.entry(fault(&mut cluster, &network, new).await).or_default() += 1;
+            let kind = fault(&mut cluster, &network, new, memory.len()).await;
+            *faults.entry(kind).or_default() += 1;
             all_are_held(&ledger, SERVICES).await;
             memory.push(SPARED.map(|id| cluster[id].process().resident_kibibytes() / 1024));
         }
@@ -203,15 +204,18 @@ async fn nothing_overlaps_and_memory_stays_flat() {
     assert!(turns.is_sorted() && turns.len() > 10, "{turns:?}");
     turns.dedup();
 
-    let (early, late) = memory.split_at(memory.len() / 2);
-    let most = |samples: &[[usize; 2]]| {
-        [0, 1].map(|node| samples.iter().map(|sample| sample[node]).max().unwrap())
-    };
-    let (early, late, wins) = (most(early), most(late), ledger.lock().unwrap().wins);
+    let wins = ledger.lock().unwrap().wins;
     println!("{faults:?}; {wins} wins and {} locks in {:.0?}", turns.len(), began.elapsed());
-    println!(
-        "MiB of a voter and a sidecar: at most {early:?} in the first half, {late:?} in the second\n{memory:?}"
-    );
-    // A short run has not yet met its largest burst.
-    assert!(minutes < 10.0 || (0..2).all(|node| late[node] <= early[node] * 11 / 10 + 1));
+    println!("MiB of a voter and a sidecar: {memory:?}");
+    for node in 0..SPARED.len() {
+        let (early, late) = memory.split_at(memory.len() / 2);
+        let [early, late] = [early, late].map(|half| {
+            let mut sizes = Vec::from_iter(half.iter().map(|sample| sample[node]));
+            sizes.sort();
+            [sizes[sizes.len() / 2], sizes[sizes.len() - 1]]
+        });
+        println!("the median and the most: {early:?} in the first half, {late:?} in the second");
+        // A short run has not yet met its largest burst.
+        assert!(minutes < 10.0 || (0..2).all(|which| late[which] <= early[which] * 11 / 10 + 1));
+    }
 }
