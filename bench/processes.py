@@ -13,7 +13,7 @@ from pathlib import Path
 from time import monotonic
 
 ROOT = Path(__file__).resolve().parent.parent
-ELECTD = str(ROOT / "target/release/electd")
+ELECTD = str(ROOT / "target/bench/image/electd")
 TOOL = str(ROOT / "target/release/examples/bench-tool")
 
 _arrived = threading.Condition()
