@@ -44,7 +44,8 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
         leave_timeout: Duration::from_secs(5),
         max_guests: 1,
     };
-    let mut now = Now { monotonic: Time(0), wall: 0 };
+    // A clock before 2026 is ignored, and no name could then be granted.
+    let mut now = Now { monotonic: Time(0), wall: 1_800_000_000_000 };
     let (mut election, mut opened) = (Node::new(now, config, None), BTreeSet::new());
     let mut view = election.view();
     for (action, who, pause, bytes) in steps {
@@ -71,7 +72,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
                     incarnation: 0,
                     lease: LEASE,
                     serial: 0,
-                    wall: None,
+                    wall: Some(now.wall),
                     understands: Abilities { names: true },
                     stance: None,
                 };
@@ -84,6 +85,7 @@ libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
             _ => received(&electd_fuzz::enveloped(bytes)),
         };
         now.monotonic = now.monotonic + Duration::from_millis(pause.into());
+        now.wall += i64::from(pause);
         election.handle(now, input.unwrap_or(Input::Tick));
         election.publish(now, &mut view);
         while election.next_output().is_some() {}
