@@ -218,7 +218,8 @@ fn history(changes: &[Change]) -> String {
             change.time.map(|time| time.to_string()).unwrap_or_default(),
             leader.as_ref().map_or("(none yet)".to_owned(), |leader| printable(&leader.name)),
             leader.map_or("-".to_owned(), |_| epoch.to_string()),
-            format!("{:.1?}", duration(change.gap).unwrap_or_default()),
+            (duration(change.gap).filter(|gap| !gap.is_zero()))
+                .map_or("-".to_owned(), |gap| format!("{gap:.1?}")),
             printable(&change.cause),
             printable(&change.detail),
         ]

@@ -1,6 +1,6 @@
 //! One story for each rule of docs/protocol.md. `safety` has those that corner a single safeguard.
 
-use crate::protocol::{Candidacy, Decline, Message, Rank, Rare, ServerState};
+use crate::protocol::{Candidacy, Decline, Message, Notification, Rank, Rare, ServerState};
 
 use crate::{BEAT, LEASE, ms, network::Path, world::World};
 
@@ -150,6 +150,22 @@ fn rule_6_a_better_node_that_comes_late_follows() {
     world.run(ms(5));
     assert_eq!(world.named_by(3), Some(leader));
     world.assert_stays(LEASE * 3);
+}
+
+#[test]
+fn rule_6_a_leader_s_vote_from_before_it_won_does_not_cost_it_its_followers() {
+    let mut world = World::new(3, 0).settled();
+    let leader = world.leader();
+    let (old, left) = (Rank { epoch: 0, zxid: 0, id: 3 }, std::cell::Cell::new(2));
+    world.tamper = Some(Box::new(move |sender, message| {
+        if sender == 3 && matches!(message, Message::Ping(_)) && left.get() > 0 {
+            left.set(left.get() - 1);
+            *message = Message::Vote(Notification::new(ServerState::Looking, old, 1));
+        }
+    }));
+    assert!(world.run_until(BEAT * 2, |world| world.named_by(1).is_none()));
+    world.assert_stays(LEASE * 3);
+    assert!(world.ids().all(|id| world.named_by(id) == leader));
 }
 
 #[test]

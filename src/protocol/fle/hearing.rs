@@ -1,7 +1,7 @@
 //! What the election makes of what its peers say.
 
 use super::{
-    Election, Known, OUTDATED, Peer, Step,
+    Election, Evidence, Known, OUTDATED, Peer, Step,
     chooser::Field,
     role::{Basis, Role},
 };
@@ -67,13 +67,13 @@ impl Election {
         if vote.is_looking()
             && matches!(&self.role, Role::Following { leader, .. } if leader.tenure.id == sender)
         {
-            self.stop_following(step);
+            self.stop_following(Evidence::Vote, step);
         }
     }
 
-    pub(super) fn stop_following(&mut self, step: &mut Step) {
+    fn stop_following(&mut self, evidence: Evidence, step: &mut Step) {
         if let Role::Following { leader, .. } = &self.role {
-            self.ended = Some(leader.tenure);
+            self.ended = Some((leader.tenure, evidence));
             self.role.become_looking(None, &self.peers, step);
         }
     }
@@ -84,8 +84,9 @@ impl Election {
         };
         let (now, tenure, lease) =
             (step.now.monotonic, peer.tenure(claim.epoch), peer.contact.lease);
+        self.ended.take_if(|ended| claim.established && *ended == (tenure, Evidence::Vote));
         // A release that another voter passed on can overtake the last claims.
-        if self.ended == Some(tenure) {
+        if self.ended.is_some_and(|(ended, _)| ended == tenure) {
             return step.outputs.note(Rare::ClaimAfterRelease);
         }
         grantor.claim(now, tenure, claim, lease);
@@ -129,7 +130,8 @@ impl Election {
         if let Some(grantor) = step.grantor {
             grantor.release(tenure);
         }
-        if self.ended == Some(tenure) {
+        if self.has_ended(tenure) {
+            self.ended = Some((tenure, Evidence::Final));
             return;
         }
         // Only a leader names a successor, and its release can overtake a wave that tells of it.
@@ -141,8 +143,8 @@ impl Election {
                 .leader(step.now.monotonic, step.config)
                 .is_none_or(|known| known.tenure.id == tenure.id)
             {
-                self.stop_following(step);
-                self.ended = Some(tenure);
+                self.stop_following(Evidence::Final, step);
+                self.ended = Some((tenure, Evidence::Final));
                 let detail = Some("it let go, and its release of electd does not say why".into());
                 let (epoch, cause) = (tenure.epoch, EndCause::Resigned);
                 self.note_ending(Ending { epoch, cause, detail, is_first_hand: false }, true, step);
@@ -164,7 +166,7 @@ impl Election {
         if let Some(grantor) = step.grantor {
             grantor.note_established(tenure);
         }
-        self.stop_following(step);
+        self.stop_following(Evidence::Final, step);
         if self.role.gives_way() {
             // The rival needs any promises that this node's claim has gathered.
             if self.has_tenure() {

@@ -58,6 +58,16 @@ pub(super) struct Lead {
     pub shortest_lease: Duration,
 }
 
+/// How a node knows that a leadership is over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Evidence {
+    /// Its release, or a later leader. No late message changes that.
+    Final,
+    /// Its leader's vote, which names no tenure. That may be from before it won, on a slow
+    /// connection that has replaced a newer one. So its next claim outweighs it.
+    Vote,
+}
+
 #[derive(Debug)]
 pub(super) struct Election {
     role: Role,
@@ -66,8 +76,8 @@ pub(super) struct Election {
     tenures: Tenures,
     /// The last established epoch that this node saw.
     established: Epoch,
-    /// The last leadership known to be over, whatever late messages say.
-    ended: Option<Tenure>,
+    /// The last leadership that it takes to be over.
+    ended: Option<(Tenure, Evidence)>,
     /// Why the last one ended, until when that is news, and whether pings pass it on.
     ending: Option<(Arc<Ending>, Time, bool)>,
     /// This node let go, and nobody has led since.
@@ -148,10 +158,14 @@ impl Election {
             let heard = self.peers.voters().filter_map(|peer| peer.leader.as_ref());
             heard
                 .filter(|known| known.until > now && known.tenure.epoch >= self.established)
-                .filter(|known| known.tenure.id != config.me.id && Some(known.tenure) != self.ended)
+                .filter(|known| known.tenure.id != config.me.id && !self.has_ended(known.tenure))
                 .max_by_key(|known| known.until)
                 .cloned()
         })
+    }
+
+    fn has_ended(&self, tenure: Tenure) -> bool {
+        self.ended.is_some_and(|(ended, _)| ended == tenure)
     }
 
     /// The voters with a live link, this node included.
