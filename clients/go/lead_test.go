@@ -79,8 +79,12 @@ func TestALockThatTimesOutWithdrawsAndGivesBackALateGrant(t *testing.T) {
 	f.lead(background, "other")
 	s := receive(t, f.streams)
 	s.await("bid other")
-	err := f.client.Lock(background, "a", time.Millisecond, f.work)
-	equal(t, errors.Is(err, ErrTimeout), true)
+	// A lock whose time is up before it has joined makes no bid, and has none to withdraw.
+	eventually(t, "a lock has bid", func() bool {
+		err := f.client.Lock(background, "a", time.Millisecond, f.work)
+		equal(t, errors.Is(err, ErrTimeout), true)
+		return f.inspect(func(c *campaigns) bool { return len(c.session.unsent) > 0 || c.session.lastChange > 1 })
+	})
 	for s.next() != "withdrawn a" {
 	}
 	s.send(&answer{Granted: holds("a", 1)})

@@ -164,6 +164,11 @@ def two_replicas(space):
     spec = space.members()[leader]["spec"]
     assert [volume["name"] for volume in spec["volumes"]] == ["electd-tls", "electd-data"]
     identity = ["--tls-ca=/tls/ca.crt", "--tls-cert=/tls/tls.crt", "--tls-key=/tls/tls.key"]
+    # The Service leads to a pod only a moment after that is ready.
+    status = ["exec", leader, "--", "/electd", "status", "--endpoint=web-electd:4042", *identity]
+    eventually(
+        "the Service to answer", lambda: f"epoch {epoch}" in space.kubectl(*status, check=False)
+    )
     space.kubectl(
         "exec", leader, "--", "/electd", "reelect", "--endpoint=web-electd:4042", *identity
     )

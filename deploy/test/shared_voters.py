@@ -115,7 +115,8 @@ def shards(voters, space):
 
             def runs_just_those(pod=pod, lines=lines):
                 log = space.kubectl("logs", pod, "-c", "application").splitlines()
-                copies = space.kubectl("exec", pod, "-c", "application", "--", "pidof", "sleep")
+                find = ["sh", "-c", "pidof sleep || true"]  # It fails until the first has started.
+                copies = space.kubectl("exec", pod, "-c", "application", "--", *find)
                 return lines <= set(log) and len(copies.split()) == len(lines)
 
             eventually(f"the copies on {pod}", runs_just_those)

@@ -38,6 +38,7 @@ class Campaigns(unittest.TestCase):
     def test_a_name_waits_for_work_that_has_lost_it_but_not_left(self) -> None:
         campaign, guard, call = self.win("a")
         second = in_background(self.client.campaign("a").__enter__)
+        eventually("the second waits", lambda: "a" in self.client._engine._turns.waiting)
         call.answer(revoked=[{"election": "a", "epoch": 1}])
         call.until("the bid is withdrawn", lambda: not call.bids("a"))
         call.answer(granted=[{"election": "a", "epoch": 2}])
