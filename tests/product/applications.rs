@@ -122,7 +122,8 @@ async fn a_campaign_that_nobody_awaits_does_not_lead() {
     let mut other = cluster[2].client().campaign();
     drop(soon(other.won()).await.unwrap());
     until("both to drop out", async || {
-        cluster[3].client().members().await.unwrap().iter().all(|member| !member.eligible)
+        let members = cluster[3].client().members().await;
+        members.is_ok_and(|members| members.iter().all(|member| !member.eligible))
     })
     .await;
     cluster[3].state_where("no leader", |state| state.leader.is_none()).await;
@@ -236,7 +237,9 @@ async fn an_unwell_application_hands_over_but_one_slow_check_does_not() {
     status.store(500, Relaxed);
     let (leader, epoch) = cluster.agreed_above(epoch).await;
     cluster[leader].kill();
-    assert_eq!(cluster.agreed_above(epoch).await.0, 1, "the unwell node still votes");
+    // Node 1 has won that handover if node 2 missed the final wait.
+    let other = 3 - leader;
+    assert_eq!(cluster.agreed_above(epoch).await.0, other, "the unwell node still votes");
     assert_eq!(cluster[3].get("/readyz").await.0, 200);
 
     passes.store(0, Relaxed);

@@ -23,6 +23,9 @@ async fn status_and_reelect_print_tables_or_json_and_exit_meaningfully() {
     assert_contains(&text, &["no leader: linked to 1 of 3 voters", "down"]);
 
     let (_, epoch) = cluster.start().await;
+    // Node 1 started last, and may know the leader only from node 2.
+    cluster[1].linked_to(3, true).await;
+    cluster[1].sees_eligible(1).await;
     let (code, text) = cluster[1].cli(&["status"]).await;
     assert_eq!(code, 0);
     assert_contains(

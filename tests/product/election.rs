@@ -1,6 +1,6 @@
 //! Electing, failing over and handing over, through gRPC.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use electd::{
     client::Update,
@@ -133,12 +133,16 @@ async fn witnesses_elect_a_guest_and_fail_over_to_the_other() {
     assert_eq!(leader, 5);
     assert_eq!(cluster[6].state().await.role(), Role::Observing);
     assert!(!cluster.path("5").exists(), "a guest stores nothing");
-    let members = cluster[1].client().members().await.unwrap();
-    let seen: Vec<_> =
-        members.iter().map(|member| (member.voter, member.linked, member.eligible)).collect();
     let (witness, guest) = ((true, true, false), (false, true, true));
-    assert_eq!(seen, [witness, witness, witness, guest, guest, (false, true, false)]);
-    assert!(members[1].round_trip.is_some());
+    // The election did not need voter 1, which started last.
+    until("voter 1 to list every member as it is", async || {
+        let Ok(members) = cluster[1].client().members().await else { return false };
+        let seen: Vec<_> =
+            members.iter().map(|member| (member.voter, member.linked, member.eligible)).collect();
+        seen == [witness, witness, witness, guest, guest, (false, true, false)]
+            && members[1].round_trip.is_some()
+    })
+    .await;
 
     cluster[5].kill();
     assert_eq!(cluster.agreed_above(epoch).await.0, 4);
@@ -150,6 +154,10 @@ async fn sigterm_and_sigint_hand_over_and_end_streams() {
     // So long that only a release can explain a new leader in time.
     cluster.set("lease", "4s");
     let (leader, epoch) = cluster.start().await;
+    // The next leader may need the grant of a voter that the first did not.
+    for node in &cluster.nodes {
+        node.ready().await;
+    }
     let mut stream = cluster[leader]
         .client()
         .raw()
@@ -157,9 +165,11 @@ async fn sigterm_and_sigint_hand_over_and_end_streams() {
         .await
         .unwrap()
         .into_inner();
+    let signalled = Instant::now();
     assert_eq!(cluster[leader].terminate().await, 0);
-    if is_named() {
-        // The others need nothing more from it, so it does not wait for them.
+    // It waits no more than 400 ms for a successor. In a named election the others need nothing
+    // more from it, so it does not wait at all.
+    if is_named() || signalled.elapsed() >= Duration::from_millis(400) {
         tokio::time::timeout(Duration::from_secs(2), cluster[2].leader_above(epoch)).await.unwrap();
     }
     let next = cluster[2].state().await;

@@ -71,13 +71,14 @@ async fn ten_percent_loss_with_delay_is_safe_and_elects() {
     }
     let referee = Referee::watch(&cluster);
     let (_, mut epoch) = cluster.start().await;
-    let members = cluster[1].client().members().await.unwrap();
-    assert!(
+    until("a round trip that shows the delay", async || {
+        let Ok(members) = cluster[1].client().members().await else { return false };
         members
             .iter()
             .filter_map(|member| member.measured_round_trip())
             .any(|time| time > Duration::from_millis(10))
-    );
+    })
+    .await;
     for _ in 0..10 {
         until("a handover", async || cluster[1].client().reelect(None, None).await.is_ok()).await;
         epoch = cluster.agreed_above(epoch).await.1;
@@ -185,6 +186,11 @@ async fn a_hanging_look_up_delays_neither_failover_nor_relinking_nor_shutdown() 
 #[ignore = "needs root"]
 async fn voters_that_return_on_new_addresses_link_although_their_names_give_the_old() {
     let (mut cluster, network, referee, leader) = started(3, 1).await;
+    // The leader may have won without voter 1, and is about to depend on it.
+    for id in 1..=3 {
+        cluster[id].serves().await;
+        cluster[4].linked_to(id, true).await;
+    }
     for id in [3, 1, 2] {
         cluster[id].kill();
         cluster[4].linked_to(id, false).await;

@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::harness::{Cluster, Node, assert_contains, binary, output};
+use crate::harness::{Cluster, Node, assert_contains, binary, output, until};
 
 async fn causes(node: &Node) -> Vec<(String, String)> {
     let (code, json) = node.cli(&["history", "--json"]).await;
@@ -27,7 +27,10 @@ async fn a_cordoned_node_hands_over_says_why_and_goes_on_voting() {
     assert_eq!(cluster[first].cli(&["cordon"]).await.0, 0);
     assert!(!cluster[first].state().await.is_leader);
     let (second, epoch) = cluster.agreed_above(epoch).await;
-    assert_contains(&cluster[second].cli(&["status"]).await.1, &["cordoned"]);
+    until("the status to show the cordon", async || {
+        cluster[second].cli(&["status"]).await.1.contains("cordoned")
+    })
+    .await;
     assert_eq!(cluster[first].metric("electd_cordoned").await, 1.0);
     let (code, refusal) = cluster[second].cli(&["reelect", "--to", &first.to_string()]).await;
     assert!(code == 1 && refusal.contains("cordoned"), "{refusal}");
@@ -45,12 +48,16 @@ async fn the_log_the_metrics_and_the_history_say_why_the_leader_changed() {
     let mut cluster = Cluster::new(3, 3);
     let mut epoch = cluster.start().await.1;
     for (guest, signal) in [(4, Signal::TERM), (5, Signal::KILL), (6, Signal::STOP)] {
-        cluster[1].sees_eligible(guest).await;
+        cluster[2].sees_eligible(guest).await;
         let forced = cluster[2].client().reelect(Some(&guest.to_string()), None).await.unwrap();
         assert!(forced.epoch > epoch);
         cluster.agreed_above(forced.epoch - 1).await;
         cluster[guest].process().signal(signal);
         epoch = cluster[1].leader_above(forced.epoch).await.1;
+        // A node that has yet to give up a frozen leader would see its connection close.
+        for node in cluster.running().filter(|node| node.id != guest) {
+            node.leader_above(forced.epoch).await;
+        }
         cluster[guest].kill();
         cluster.agreed_above(epoch - 1).await;
     }
@@ -64,11 +71,20 @@ async fn the_log_the_metrics_and_the_history_say_why_the_leader_changed() {
         ("leader_lost", "stopped answering"),
     ];
     for node in cluster.running() {
-        let causes = causes(node).await;
-        assert_eq!(causes.len(), expected.len(), "{causes:?}");
-        for ((cause, detail), (expected, part)) in causes.iter().zip(expected) {
-            assert!(cause == expected && detail.contains(part), "{causes:?}");
-        }
+        // A cause may arrive after the next leader has.
+        let mut last = Vec::new();
+        until("the expected causes", async || {
+            let seen = causes(node).await;
+            if seen != last {
+                println!("node {}: {seen:?}", node.id);
+                last = seen;
+            }
+            last.len() == expected.len()
+                && last.iter().zip(expected).all(|((cause, detail), (expected, part))| {
+                    cause == expected && detail.contains(part)
+                })
+        })
+        .await;
     }
     cluster[1].process().logs(r#"cause="leader_lost" detail="its node stopped answering"#).await;
     assert!(cluster[1].metric(r#"electd_leaderships_ended_total{cause="forced"}"#).await >= 1.0);

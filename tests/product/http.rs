@@ -122,6 +122,7 @@ async fn every_series_exists_from_the_start_and_moves() {
     let stream =
         node.client().raw().watch_state(electd::proto::WatchStateRequest::default()).await.unwrap();
     node.client().reelect(Some("nobody"), None).await.unwrap_err();
+    // The leader needs only one other voter, and counters move after the state does.
     for (series, value) in [
         ("electd_is_leader", 1.0),
         ("electd_epoch", epoch as f64),
@@ -133,10 +134,12 @@ async fn every_series_exists_from_the_start_and_moves() {
         (r#"electd_rpcs_total{method="ForceReelection",outcome="error"}"#, 1.0),
         (r#"electd_rpc_seconds_count{method="WatchState"}"#, 1.0),
     ] {
-        assert_eq!(node.metric(series).await, value, "{series}");
+        until(&format!("{series} to be {value}"), async || node.metric(series).await == value)
+            .await;
     }
     assert!(node.metric("electd_lease_headroom_seconds").await > 0.0);
-    assert!(node.metric(r#"electd_round_trip_seconds{voter="1"}"#).await > 0.0);
+    let round_trip = r#"electd_round_trip_seconds{voter="1"}"#;
+    until("a round trip", async || node.metric(round_trip).await > 0.0).await;
     assert_eq!(series(node).await, at_start);
     drop(stream);
     until("the watcher to go", async || node.metric("electd_watchers").await == 0.0).await;

@@ -174,7 +174,8 @@ async fn zookeeper_2186_2836_3296_noise_and_stalled_handshakes_keep_no_real_peer
 async fn zookeeper_2836_the_listener_survives_accept_errors() {
     let mut cluster = Cluster::new(2, 0);
     cluster[1].start();
-    cluster[1].state().await;
+    // gRPC may answer before the election's thread has opened the descriptors that it starts with.
+    cluster[1].state_where("the first dial", |state| state.reason.contains("refused")).await;
     let limit = |count: u32| {
         crate::harness::network::shell(&format!(
             "prlimit --pid {} --nofile={count}:",

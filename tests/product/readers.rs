@@ -30,7 +30,10 @@ async fn add_guests(cluster: &Cluster, count: i64, name: &str) -> Vec<Peer> {
         guests.push(guest);
     }
     let client = cluster[1].client();
-    until("the guests", async || client.members().await.unwrap().len() as i64 > count).await;
+    until("the guests", async || {
+        client.members().await.is_ok_and(|members| members.len() as i64 > count)
+    })
+    .await;
     guests
 }
 
@@ -171,12 +174,14 @@ async fn a_grant_leaves_room_for_a_slewed_clock() {
     cluster[1].set("candidate", "campaign").start();
     let (mut raw, mut longest) = (Raw::open(&cluster[1]).await, Duration::ZERO);
     let mut sequence = 0;
-    throughout(Duration::from_secs(3), async || {
+    let mut beat = async || {
         sequence += 1;
-        longest =
-            longest.max(raw.beat(sequence).await.unwrap().valid_for.unwrap().try_into().unwrap());
-    })
-    .await;
+        let answer = raw.beat(sequence).await.unwrap();
+        longest = longest.max(answer.valid_for.unwrap().try_into().unwrap());
+        answer.epoch
+    };
+    until("a grant", async || beat().await > 0).await;
+    throughout(Duration::from_secs(3), async || _ = beat().await).await;
     // On a clock that is a twelfth slow, this is what the lease of one second can cover.
     assert!(!longest.is_zero() && longest < Duration::from_millis(990) * 11 / 12, "{longest:?}");
 }
