@@ -10,26 +10,40 @@ use rustix::process::Signal;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Code;
 
-use super::{assert_held, bidding, shared, start, win};
-use crate::harness::{Process, code, electd, soon, throughout, until};
+use super::{assert_held, bidding, each_voter_lists, shared, start, win};
+use crate::harness::{Process, code, electd, eventually, soon, throughout, until};
+
+/// Bids of one millisecond are ranked by id.
+async fn a_later_millisecond() {
+    let now = electd::clock::wall();
+    until("a later bid", async || electd::clock::wall() > now).await;
+}
 
 #[tokio::test]
 async fn waiters_on_one_node_and_on_several_are_served_in_order() {
     let cluster = start(shared(&["orders", "billing"])).await;
-    let mut waiters = Vec::new();
-    for id in [4, 5, 4, 1, 5] {
+    let (ids, mut waiters) = ([4, 5, 4, 1, 5], Vec::new());
+    for id in ids {
         let (client, mut campaigns) = (cluster[id].client(), bidding(&cluster[id], "lock", 1));
         // A later bid on the same call has been won, so this one has arrived.
         campaigns.bid(&format!("marker{}", waiters.len())).unwrap();
         let guards = win(&mut campaigns, 1 + usize::from(waiters.is_empty())).await;
         client.election("lock0").unwrap().members().await.unwrap();
         waiters.push((campaigns, guards));
+        a_later_millisecond().await;
     }
     let mut guard = waiters[0].1.remove(0);
     for turn in 1..12 {
-        let epoch = guard.epoch();
+        let (epoch, (campaigns, markers)) = (guard.epoch(), &mut waiters[turn % 5]);
+        // A node that has let go ranks itself last until it hears that another leads. The marker
+        // follows its changed bid to the voters.
+        let next = cluster[ids[turn % 5]].client().election("lock0").unwrap();
+        until("news of the holder", async || next.state().await.unwrap().epoch == epoch).await;
+        campaigns.bid(&format!("turn{turn}")).unwrap();
+        markers.extend(win(campaigns, 1).await);
+        a_later_millisecond().await;
         drop(guard);
-        guard = soon(waiters[turn % 5].0.won()).await.unwrap();
+        guard = soon(campaigns.won()).await.unwrap();
         assert!(guard.election() == "lock0" && guard.epoch() > epoch);
         cluster[2].client().election("lock0").unwrap().members().await.unwrap();
     }
@@ -42,7 +56,8 @@ async fn a_handover_or_withdrawal_of_one_name_leaves_the_others_held() {
     let mut guards = win(&mut first, 10).await;
     let mut second = bidding(&cluster[5], "job", 10);
     let operator = cluster[1].client().election("job0").unwrap();
-    until("the rival", async || operator.members().await.unwrap().len() == 5).await;
+    until("the holder", async || operator.state().await.unwrap().leader.is_some()).await;
+    each_voter_lists(&operator, "the rival", |members| members.len() == 5).await;
     assert_eq!(code(operator.reelect(Some("nobody"), None).await), Code::NotFound);
 
     let (guard, withdrawn) = (guards.remove(0), guards.remove(0));
@@ -147,7 +162,11 @@ async fn run_takes_any_name_through_any_node() {
     let first = run(4);
     first.logs("working").await;
     let second = run(2);
-    let epoch = cluster[1].client().election("nightly").unwrap().state().await.unwrap().epoch;
+    let reader = cluster[1].client().election("nightly").unwrap();
+    let epoch = eventually("the holder", async || {
+        Some(reader.state().await.unwrap().epoch).filter(|epoch| *epoch > 0)
+    })
+    .await;
     throughout(Duration::from_secs(1), async || assert!(!second.log().contains("working 1"))).await;
     first.logs(&format!("working {epoch}")).await;
     first.signal(Signal::TERM);

@@ -8,9 +8,12 @@ mod services;
 mod shards;
 mod soak;
 
-use electd::client::{Campaigns, Guard};
+use electd::{
+    client::{Campaigns, Client, Guard},
+    proto::Member,
+};
 
-use crate::harness::{Cluster, Node, soon};
+use crate::harness::{Cluster, Node, soon, until};
 
 /// The ensemble `infra`, with a sidecar for each of these elections. Nothing runs yet.
 fn shared(elections: &[&str]) -> Cluster {
@@ -43,6 +46,18 @@ async fn win(campaigns: &mut Campaigns, count: usize) -> Vec<Guard> {
     }
     guards.sort_by(|a, b| a.election().cmp(b.election()));
     guards
+}
+
+/// A node takes each question about a name's bidders to the next of the three voters, and a bid
+/// reaches those at different times.
+pub async fn each_voter_lists(client: &Client, what: &str, wanted: impl Fn(&[Member]) -> bool) {
+    let mut in_a_row = 0;
+    until(what, async || {
+        let is_listed = client.members().await.is_ok_and(|members| wanted(&members));
+        in_a_row = if is_listed { in_a_row + 1 } else { 0 };
+        in_a_row == 3
+    })
+    .await;
 }
 
 #[track_caller]

@@ -102,6 +102,11 @@ async fn a_sidecar_and_a_caller_use_only_the_names_of_their_certificates() {
         assert_eq!(code(caller(holder, "billing").state().await), Code::PermissionDenied);
         assert_eq!(code(caller(holder, "infra").reelect(None, None).await), Code::PermissionDenied);
     }
+    // The voter hears of each leader after that leader's own node has.
+    for (holder, name) in [("orders", "orders"), ("infra", "billing")] {
+        let reader = caller(Some(holder), name);
+        until("the leader", async || reader.state().await.unwrap().leader.is_some()).await;
+    }
     assert!(caller(Some("orders"), "orders").reelect(None, None).await.unwrap().epoch > epoch);
     assert!(caller(Some("infra"), "billing").state().await.unwrap().leader.is_some());
 }
@@ -175,6 +180,7 @@ async fn an_intruder_can_neither_vote_nor_disturb_the_ensemble_nor_prolong_a_sta
         Intruder::greet(&cluster, other, id, &[other, id]).await.peer.closed().await;
     }
     cluster[other].ready().await;
+    cluster[1].leader_above(0).await;
     assert!(cluster[1].client().reelect(None, None).await.unwrap().epoch < epoch + 100_000);
 }
 

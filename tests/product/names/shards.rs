@@ -102,10 +102,14 @@ async fn tasks_share_the_shards_evenly_and_routers_see_their_owners() {
         cluster[1].cli(&["list"]).await.1.contains("orders: 16 shards; each has an owner")
     })
     .await;
-    assert_contains(
-        &cluster[2].cli(&["list", "orders/"]).await.1,
-        &["node-4  6      app-4:80  0-5"],
-    );
+    // Each node hears of the last moves in its own time.
+    for id in 2..=5 {
+        until("the owners", async || {
+            let (_, list) = cluster[id].cli(&["list", "orders/"]).await;
+            list.contains("each has an owner") && list.contains("node-4  6      app-4:80  0-5")
+        })
+        .await;
+    }
     let (status, body) = cluster[3].get("/elections?prefix=orders/").await;
     let listed: Value =
         serde_json::from_str(body.lines().find(|line| line.starts_with('{')).unwrap()).unwrap();
@@ -115,13 +119,11 @@ async fn tasks_share_the_shards_evenly_and_routers_see_their_owners() {
         code(cluster[5].client().election("orders/0").unwrap().reelect(None, None).await),
         Code::FailedPrecondition
     );
-    assert_eq!(
-        (
-            cluster[4].metric("electd_shards").await,
-            cluster[4].metric("electd_shards_unowned").await
-        ),
-        (16.0, 0.0)
-    );
+    until("16 shards, and none without an owner", async || {
+        cluster[4].metric("electd_shards").await == 16.0
+            && cluster[4].metric("electd_shards_unowned").await == 0.0
+    })
+    .await;
 
     drop(first.1);
     soon(first.0).await.unwrap().unwrap();
@@ -158,7 +160,7 @@ fn run(cluster: &Cluster, id: i64, count: usize, words: &[&str]) -> Process {
 #[tokio::test]
 async fn a_copy_that_exits_or_loses_its_keeper_is_started_again_and_the_others_go_on() {
     let cluster = start(shared(&["orders"])).await;
-    let script = r#"echo "copy $ELECTD_SHARD/$ELECTD_SHARDS $ELECTD_EPOCH $PPID $$"; [ $ELECTD_SHARD = 0 ] && exit 3
+    let script = r#"echo "copy $ELECTD_SHARD/$ELECTD_SHARDS $ELECTD_EPOCH $PPID $$"; [ $ELECTD_SHARD = 0 ] && [ ! -e enough ] && exit 3
         setsid sleep 100 & echo "child $ELECTD_SHARD $!"; wait"#;
     let mut run = run(&cluster, 4, 3, &["sh", "-c", script]);
     let lines = |run: &Process, start: &str| -> Vec<Vec<i64>> {
@@ -176,6 +178,11 @@ async fn a_copy_that_exits_or_loses_its_keeper_is_started_again_and_the_others_g
     assert!(lines(&run, "copy 0/3").is_sorted_by(|earlier, later| earlier[0] < later[0]));
     for pause in ["pause=100ms", "pause=200ms", "pause=400ms"] {
         run.logs(pause).await;
+    }
+    // A copy that exits with 3 just as SIGTERM comes would give `run` that status.
+    fs::write(cluster.path("enough"), "").unwrap();
+    for child in ["child 0 ", "child 1 ", "child 2 "] {
+        run.logs(child).await;
     }
 
     let is_alive = |id: i64| fs::exists(format!("/proc/{id}")).unwrap();

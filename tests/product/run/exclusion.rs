@@ -29,6 +29,16 @@ fn successor_of_killed(id: i32, node: &Node) -> Process {
     run(node, &format!("{is_alive} && echo overlap; {PLAIN}"))
 }
 
+/// The program may speak before its keeper has told `run` of it. The keeper starts its scout after that.
+async fn has_reported_the_start(keeper: u32) {
+    until("the keeper's scout", async || {
+        fs::read_dir(format!("/proc/{keeper}/task")).unwrap().flatten().any(|thread| {
+            fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "scout\n")
+        })
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn the_kernel_ends_the_program_when_run_and_its_keeper_both_fail() {
     // The others have left the group by the time of the fault, as under `timeout`.
@@ -128,6 +138,7 @@ async fn it_never_lets_go_while_a_process_that_it_cannot_stop_lives() {
     let worker = Worker(working(&first, 0).await.1);
     let second = successor_of(worker.0, &cluster[2]);
     cluster[1].sees_eligible(2).await;
+    cluster[2].leader_above(0).await;
     let _handover = tokio::spawn({
         let client = cluster[2].client();
         async move { client.reelect(None, None).await }
@@ -218,7 +229,9 @@ async fn a_program_that_finishes_while_run_is_frozen_is_not_run_again() {
         working(&first, 0).await;
         first.logs("starting the program").await;
         if also_keeper {
-            send(child_of(first.id()), Signal::STOP);
+            let keeper = child_of(first.id());
+            has_reported_the_start(keeper).await;
+            send(keeper, Signal::STOP);
         }
         first.signal(Signal::STOP);
         fs::write(go, "").unwrap();

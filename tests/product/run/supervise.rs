@@ -8,6 +8,7 @@ use super::{alone, is_running, send, working};
 use crate::{
     applications::campaigning,
     harness::{Cluster, Process, assert_contains, electd, eventually, output, throughout, until},
+    names::each_voter_lists,
 };
 
 /// Each hook notes what it does in one journal, and then runs its replica's file of that name, if
@@ -51,11 +52,11 @@ impl Replicas {
         }
         let election =
             more.iter().skip_while(|word| **word != "--election").nth(1).unwrap_or(&"default");
-        let client = replicas.cluster[1].client().election(election).unwrap();
-        until("three candidates", async || {
-            client.members().await.is_ok_and(|all| all.iter().all(|one| one.eligible))
-        })
-        .await;
+        for node in &replicas.cluster.nodes {
+            let client = node.client().election(election).unwrap();
+            each_voter_lists(&client, "three candidates", |all| all.iter().all(|one| one.eligible))
+                .await;
+        }
         replicas
     }
 
@@ -191,6 +192,15 @@ async fn at_a_cold_start_an_empty_replica_gives_way_to_one_that_loads_or_comes_l
         if is_loading {
             replicas.add("LOADING", &quick);
             replicas.supervisor(1).logs("LOADING").await;
+            // Its node may not even listen yet, and with no time to settle the winner asks only once.
+            for node in &replicas.cluster.nodes {
+                node.ready().await;
+            }
+            let client = replicas.cluster[2].client();
+            each_voter_lists(&client, "a replica without a reading", |all| {
+                all.iter().any(|one| one.linked && one.read_in < 0)
+            })
+            .await;
             replicas.add("0", &quick);
             replicas.supervisor(2).logs("this replica is empty").await;
             replicas.write(1, "data", "100");
@@ -210,7 +220,17 @@ async fn at_a_cold_start_an_empty_replica_gives_way_to_one_that_loads_or_comes_l
 async fn a_primary_that_is_not_demoted_is_gone_before_the_next_is_promoted() {
     for fault in ["fails", "hangs", "node", "supervisor", "both", "kill", "kill both"] {
         let replicas = Replicas::start(campaigning(), &["--hook-timeout=2s"]).await;
-        (1..=3).for_each(|id| replicas.write(id, "data", "10"));
+        (1..=3).for_each(|id| replicas.write(id, "data", "11"));
+        if !fault.starts_with("kill") {
+            // A program that ends in its first second is not started again. A primary's next
+            // reading comes a second after its promotion.
+            let client = replicas.cluster[1].client();
+            until("the primary's next reading", async || {
+                let members = client.members().await.unwrap();
+                members.iter().any(|one| one.node.as_ref().unwrap().id == 1 && one.zxid == 11)
+            })
+            .await;
+        }
         replicas.write(1, "demote", if fault == "fails" { "false" } else { "sleep 100" });
         let (supervisor, program) =
             (replicas.supervisor(1), working(replicas.supervisor(1), 0).await.1);

@@ -12,6 +12,8 @@ use rustix::pty::{self, OpenptFlags};
 use super::alone;
 use crate::harness::{binary, until};
 
+const PROMPT: &str = "prompt> ";
+
 struct Shell {
     child: Child,
     keyboard: File,
@@ -27,6 +29,7 @@ impl Shell {
         let mut command = Command::new("setsid");
         command.args(["--ctty", "env", "--default-signal", "bash", "--norc", "--noediting", "-i"]);
         command.env("ELECTD_ENDPOINT", endpoint).env("E", binary()).env("HISTFILE", "");
+        command.env("PS1", PROMPT);
         let child =
             command.stdin(terminal()).stdout(terminal()).stderr(terminal()).spawn().unwrap();
         let (mut output, screen) = (keyboard.try_clone().unwrap(), Arc::<Mutex<String>>::default());
@@ -45,6 +48,13 @@ impl Shell {
         let before = self.screen.lock().unwrap().len();
         self.keyboard.write_all(typed.as_bytes()).unwrap();
         until(shown, async || self.screen.lock().unwrap()[before..].contains(shown)).await;
+    }
+
+    /// Types Ctrl-C, and waits for the job to end. Until then it could still read what is typed next.
+    async fn interrupt(&mut self) {
+        let before = self.screen.lock().unwrap().len();
+        self.expect("\x03", "^C").await;
+        until("the prompt", async || self.screen.lock().unwrap()[before..].contains(PROMPT)).await;
     }
 }
 
@@ -73,7 +83,7 @@ async fn the_program_reads_the_terminal_and_obeys_its_keys() {
         shell.expect("$E run -- sh -c 'echo other$((6*7))'\n", "other42").await;
         shell.expect("fg\n", "up42").await;
         shell.expect("two\n", "read:two").await;
-        shell.expect("\x03", "^C").await;
+        shell.interrupt().await;
         shell.expect("echo status:$?\n", "status:130").await;
     }
 }
@@ -87,7 +97,7 @@ async fn ctrl_c_also_ends_the_script_that_called_run() {
         r#"while :; do $E run -- sh -c "BEFORE; (echo up\$((6*7)); exec sleep 100); true"; done"#;
     for before in ["trap \\\"exit 130\\\" INT", "stty sane"] {
         shell.expect(&format!("sh -c '{}'\n", script.replace("BEFORE", before)), "up42").await;
-        shell.expect("\x03", "^C").await;
+        shell.interrupt().await;
         shell.expect("echo status:$?\n", "status:130").await;
     }
 }
