@@ -15,7 +15,7 @@ use super::{
     api::{Api, Failure},
     label::{Label, is_subdomain},
 };
-use crate::{node::Handle, protocol::View};
+use crate::node::Handle;
 
 const RETRY: Duration = Duration::from_secs(1);
 /// A pod that has only just started changes often, and each change fails a patch.
@@ -61,14 +61,13 @@ impl Labeller {
     /// Runs until the node stops.
     pub async fn run(self, node: Handle) {
         let (mut watcher, mut last_led, mut not_before) = (node.watch(), None, Instant::now());
-        let own_epoch = |view: View| view.leader.filter(|own| own.is_self).map(|own| own.epoch);
         loop {
-            let led = own_epoch(watcher.state());
+            let led = watcher.state().own_epoch();
             last_led = led.or(last_led);
             let goal = led.map_or(Goal::Following(last_led), Goal::Leading);
             let has_changed = async {
                 while watcher.changed().await {
-                    if own_epoch(watcher.state()) != led {
+                    if watcher.state().own_epoch() != led {
                         return true;
                     }
                 }

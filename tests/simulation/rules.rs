@@ -1,6 +1,6 @@
 //! One story for each rule of docs/protocol.md. `safety` has those that corner a single safeguard.
 
-use crate::protocol::{Candidacy, Decline, Message, Notification, Rank, Rare, ServerState};
+use crate::protocol::{Candidacy, Decline, Message, NodeId, Notification, Rank, Rare, ServerState};
 
 use crate::{BEAT, LEASE, ms, network::Path, world::World};
 
@@ -152,20 +152,43 @@ fn rule_6_a_better_node_that_comes_late_follows() {
     world.assert_stays(LEASE * 3);
 }
 
-#[test]
-fn rule_6_a_leader_s_vote_from_before_it_won_does_not_cost_it_its_followers() {
-    let mut world = World::new(3, 0).settled();
-    let leader = world.leader();
-    let (old, left) = (Rank { epoch: 0, zxid: 0, id: 3 }, std::cell::Cell::new(2));
+/// The next `pings` of leader 3 become a vote from before it won, as on a stale connection.
+/// Gives a voter that has believed it.
+fn repeat_an_old_vote(world: &mut World, pings: usize) -> NodeId {
+    let (old, left) = (Rank { epoch: 0, zxid: 0, id: 3 }, std::cell::Cell::new(pings));
     world.tamper = Some(Box::new(move |sender, message| {
         if sender == 3 && matches!(message, Message::Ping(_)) && left.get() > 0 {
             left.set(left.get() - 1);
             *message = Message::Vote(Notification::new(ServerState::Looking, old, 1));
         }
     }));
-    assert!(world.run_until(BEAT * 2, |world| world.named_by(1).is_none()));
-    world.assert_stays(LEASE * 3);
-    assert!(world.ids().all(|id| world.named_by(id) == leader));
+    let misled = |world: &World| world.ids().find(|id| world.named_by(*id).is_none());
+    world.run_until(BEAT * 2, |world| misled(world).is_some());
+    misled(world).unwrap()
+}
+
+#[test]
+fn rule_6_a_leader_s_old_vote_does_not_cost_it_its_followers() {
+    for is_cut_off in [false, true] {
+        let mut world = World::new(3, 0).settled();
+        let leader = world.leader();
+        let misled = repeat_an_old_vote(&mut world, if is_cut_off { 1 } else { 2 });
+        if is_cut_off {
+            world.cut(misled, 3);
+        }
+        world.assert_stays(LEASE * 3);
+        assert!(world.ids().all(|id| world.named_by(id) == leader));
+    }
+}
+
+#[test]
+fn rule_6_a_leader_s_old_vote_does_not_hide_its_choice_of_a_successor() {
+    let mut world = World::new(3, 0).settled();
+    let (_, epoch) = world.leader().unwrap();
+    let misled = repeat_an_old_vote(&mut world, 1);
+    world.cut(misled, 3);
+    world.reelect(3, Some(misled));
+    assert_eq!(world.await_epoch_above(epoch, BEAT).0, misled);
 }
 
 #[test]

@@ -67,7 +67,10 @@ impl Election {
         if vote.is_looking()
             && matches!(&self.role, Role::Following { leader, .. } if leader.tenure.id == sender)
         {
-            self.stop_following(Evidence::Vote, step);
+            self.stop_following(
+                Evidence::Vote { until: step.now.monotonic + step.config.lease },
+                step,
+            );
         }
     }
 
@@ -84,7 +87,9 @@ impl Election {
         };
         let (now, tenure, lease) =
             (step.now.monotonic, peer.tenure(claim.epoch), peer.contact.lease);
-        self.ended.take_if(|ended| claim.established && *ended == (tenure, Evidence::Vote));
+        self.ended.take_if(|(ended, how)| {
+            claim.established && *ended == tenure && *how != Evidence::Final
+        });
         // A release that another voter passed on can overtake the last claims.
         if self.ended.is_some_and(|(ended, _)| ended == tenure) {
             return step.outputs.note(Rare::ClaimAfterRelease);
@@ -130,8 +135,7 @@ impl Election {
         if let Some(grantor) = step.grantor {
             grantor.release(tenure);
         }
-        if self.has_ended(tenure) {
-            self.ended = Some((tenure, Evidence::Final));
+        if self.ended == Some((tenure, Evidence::Final)) {
             return;
         }
         // Only a leader names a successor, and its release can overtake a wave that tells of it.

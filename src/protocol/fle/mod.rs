@@ -1,7 +1,8 @@
 //! The ensemble's election: FastLeaderElection chooses, and the winner claims a lease.
 //!
 //! [`Election`] changes its `role` on what the `peers` say, and on what the `chooser` makes of
-//! their votes. A mistake here can cost a leader or an election, but never safety.
+//! their votes. A wrong choice can cost a leader or an election, but never safety. The order in
+//! which a leader lets go does matter; `lease` says why.
 
 mod chooser;
 mod hearing;
@@ -64,8 +65,9 @@ enum Evidence {
     /// Its release, or a later leader. No late message changes that.
     Final,
     /// Its leader's vote, which names no tenure. That may be from before it won, on a slow
-    /// connection that has replaced a newer one. So its next claim outweighs it.
-    Vote,
+    /// connection that has replaced a newer one. So its next claim outweighs it, and after a
+    /// lease the other voters' word does.
+    Vote { until: Time },
 }
 
 #[derive(Debug)]
@@ -283,6 +285,7 @@ impl Election {
 impl Election {
     pub fn expire(&mut self, step: &mut Step) {
         let now = step.now.monotonic;
+        self.ended.take_if(|(_, how)| matches!(*how, Evidence::Vote { until } if now >= until));
         let (rare, ending) = match &self.role {
             Role::Claiming { claimant, .. } if now >= claimant.expires() => {
                 (Rare::ClaimTimedOut, None)

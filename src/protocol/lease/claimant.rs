@@ -99,7 +99,8 @@ impl Claimant {
     /// `label` is what its voter last said ahead of it, on the same connection.
     pub fn granted(&mut self, now: Time, voter: NodeId, grant: Grant, label: &Label) {
         let ours = (self.started..=self.last_claim).contains(&grant.claim_sent);
-        if grant.tenure != self.tenure || !ours {
+        // Another may have led since it lapsed, unknown to this voter.
+        if grant.tenure != self.tenure || !ours || now >= self.expires() {
             return;
         }
         let duration = grant.duration.min(self.lease);

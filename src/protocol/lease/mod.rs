@@ -6,9 +6,15 @@
 //!
 //! **Why epochs rise.** That shared voter grants a new epoch only above the one that it last
 //! accepted (`seat`), and only once that is on disk (`record`). If the disk was lost, the wall
-//! clocks stand in for it (`floor`).
+//! clocks stand in for it (`floor`). An established claim is exempt, since it only prolongs a
+//! leadership that has never lapsed (`claimant`), and so has had no successor.
 //!
-//! [`Grantor`] puts a voter's parts together. Nothing here depends on who claims, or when.
+//! [`Grantor`] puts a voter's parts together. Nothing here depends on who claims, or when. Callers
+//! have two duties:
+//!
+//! 1. Send a [`Release`] only once readers and applications have stopped counting on its tenure.
+//! 2. While the voters change, name a list in a grant only once the state file allows it, and
+//!    count only live voters that are past their start-up wait (`node::change`).
 //!
 //! **Named elections** each have a `seat` of their own, behind the same `wait`. Their promises last
 //! as long as a session, which `backings` counts on the holder's side. One `ceiling` in the record

@@ -41,6 +41,11 @@ impl View {
         self.leader.as_ref().is_some_and(|leader| leader.is_self)
     }
 
+    /// The epoch that this node leads.
+    pub fn own_epoch(&self) -> Option<Epoch> {
+        self.epoch().filter(|_| self.is_leader())
+    }
+
     /// The leader's.
     pub fn epoch(&self) -> Option<Epoch> {
         self.leader.as_ref().map(|leader| leader.epoch)

@@ -220,17 +220,7 @@ async fn at_a_cold_start_an_empty_replica_gives_way_to_one_that_loads_or_comes_l
 async fn a_primary_that_is_not_demoted_is_gone_before_the_next_is_promoted() {
     for fault in ["fails", "hangs", "node", "supervisor", "both", "kill", "kill both"] {
         let replicas = Replicas::start(campaigning(), &["--hook-timeout=2s"]).await;
-        (1..=3).for_each(|id| replicas.write(id, "data", "11"));
-        if !fault.starts_with("kill") {
-            // A program that ends in its first second is not started again. A primary's next
-            // reading comes a second after its promotion.
-            let client = replicas.cluster[1].client();
-            until("the primary's next reading", async || {
-                let members = client.members().await.unwrap();
-                members.iter().any(|one| one.node.as_ref().unwrap().id == 1 && one.zxid == 11)
-            })
-            .await;
-        }
+        (1..=3).for_each(|id| replicas.write(id, "data", "10"));
         replicas.write(1, "demote", if fault == "fails" { "false" } else { "sleep 100" });
         let (supervisor, program) =
             (replicas.supervisor(1), working(replicas.supervisor(1), 0).await.1);
@@ -296,4 +286,14 @@ async fn what_cannot_be_supervised_ends_at_once_and_says_why() {
     cluster[1].set("candidate", "always").start();
     let (exit, log) = supervise(&cluster, &["--demote=true", "sleep", "100"]).await;
     assert!(exit == 1 && log.contains("--candidate campaign"), "{exit}: {log}");
+}
+
+#[tokio::test]
+async fn a_program_that_is_killed_in_its_first_second_is_started_again() {
+    let cluster = alone();
+    cluster[1].ready().await;
+    let words = ["supervise", "--promote=false", "--demote=true", "--follow=true", "sleep", "100"];
+    let supervisor =
+        Process::start(electd(words).env("ELECTD_ENDPOINT", &cluster[1].flags["grpc"]));
+    supervisor.logs("starting the program again").await;
 }

@@ -23,6 +23,7 @@ use self::replica::{Facts, Replica};
 use super::{
     Common, Failure, Runner,
     backoff::Backoff,
+    channel::Exit,
     duration,
     health::Health,
     hook::{Hook, Variables, shell},
@@ -31,6 +32,7 @@ use super::{
 };
 use crate::{
     client::{Client, Guard, Update},
+    os::signals::SIGKILL,
     proto::Node,
     text::printable,
 };
@@ -110,9 +112,9 @@ pub(in crate::cli) async fn supervise(options: Options) -> Result<ExitCode, Fail
             };
             let (exit, outcome) = tokio::join!(replica.tend(&mut runner), supervisor.play(&health));
             outcome?;
-            if replica.facts().is_leaving
-                || std::mem::take(&mut is_first) && started.elapsed() < FALSE_START
-            {
+            let is_early = std::mem::take(&mut is_first) && started.elapsed() < FALSE_START;
+            // A kill, as after a failed hook, says nothing of the program.
+            if replica.facts().is_leaving || is_early && exit != Exit::Signal(SIGKILL) {
                 return Ok(exit);
             }
             let pause = backoff.next(started.elapsed());
