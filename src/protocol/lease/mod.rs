@@ -14,7 +14,7 @@
 //!
 //! 1. Send a [`Release`] only once readers and applications have stopped counting on its tenure.
 //! 2. While the voters change, name a list in a grant only once the state file allows it, and
-//!    count only live voters that are past their start-up wait (`node::change`).
+//!    count only live voters that are past their start-up wait. The node sees to that.
 //!
 //! **Named elections** each have a `seat` of their own, behind the same `wait`. Their promises last
 //! as long as a session, which `backings` counts on the holder's side. One `ceiling` in the record
