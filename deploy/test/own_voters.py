@@ -333,7 +333,8 @@ def gitops(space):
     space.say("a second sync changed nothing")
 
     change = {**values, "voters": 5, "previousVoters": 3, "persistence": {"enabled": False}}
-    assert "ELECTD_PREVIOUS_VOTERS" in render(space, "--dry-run=server", **change)
+    rendered = render(space, "--dry-run=server", "--take-ownership", **change)
+    assert "ELECTD_PREVIOUS_VOTERS" in rendered
     synchronize(voters=5)
     await_log(space, "web-electd-witness-4", "previous_voters", "electd")
     assert space.leader() == before

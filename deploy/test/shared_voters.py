@@ -139,18 +139,28 @@ def shards(voters, space):
 def jobs(voters, space):
     space.expects_leader = False
     apply_example(voters, space, "cronjob.yaml")
+    # The log's own timestamps can lag by more than a handover takes.
+    script = 'say() { read up _ </proc/uptime; echo "$1 $ELECTD_EPOCH $up"; }; say begins; sleep 10; say ends'
+    path = "/spec/jobTemplate/spec/template/spec/containers/0/args/2"
+    patch = json.dumps([{"op": "replace", "path": path, "value": script}])
+    space.kubectl("patch", "cronjob/nightly", "--type=json", "-p", patch)
     for name in ("one", "two"):
         space.kubectl("create", "job", name, "--from=cronjob/nightly")
     space.kubectl("wait", "--for=condition=complete", "job/one", "job/two", "--timeout=100s")
 
     def turn(pod):
         log = space.kubectl("logs", pod["metadata"]["name"], "-c", "job", "--timestamps")
-        begins, epoch, ends = re.search(r"(\S+) begins in epoch (\d+)\n(\S+) ends", log).groups()
+        # The lines of `run` itself may come between these.
+        lines = re.findall(r"^(\S+) (?:begins|ends) (\d+) (\S+)$", log, re.MULTILINE)
+        assert len(lines) == 2, log
+        (_, epoch, began), (logged, _, ended) = lines
         started = pod["status"]["containerStatuses"][0]["state"]["terminated"]["startedAt"]
-        return int(epoch), *map(datetime.fromisoformat, (started, begins, ends))
+        started, logged = map(datetime.fromisoformat, (started, logged))
+        return int(epoch), float(began), float(ended), started, logged
 
-    (epoch, _, _, ended), (later, started, began, _) = sorted(map(turn, space.pods().values()))
-    assert epoch < later and started < ended <= began
+    first, second = sorted(map(turn, space.pods().values()))
+    (epoch, _, ended, _, end_logged), (later, began, _, started, _) = first, second
+    assert epoch < later and ended <= began and started < end_logged
     space.say("two Jobs that ran at once took the lock in turn")
 
 

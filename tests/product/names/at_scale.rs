@@ -20,7 +20,8 @@ use super::{
     shared, start, win,
 };
 use crate::harness::{
-    Cluster, Process, assert_contains, code, electd, network::Network, soon, throughout, until,
+    Cluster, Process, assert_contains, code, electd, eventually, network::Network, soon,
+    throughout, until,
 };
 
 async fn assert_services_stay(cluster: &Cluster, leaders: [(i64, i64); 2]) {
@@ -147,16 +148,17 @@ async fn a_group_has_the_most_shards_or_a_thousand_members() {
             });
         }
         let share = count / members as u32;
-        let is_even = |held: &[u32]| {
-            held.iter().sum::<u32>() == count
-                && held.iter().all(|held| [share, share + 1].contains(held))
+        let misplaced = || {
+            let held = held.lock().unwrap();
+            let off_share =
+                held.iter().map(|held| held.abs_diff(*held.clamp(&share, &(share + 1))));
+            off_share.sum::<u32>() + count.abs_diff(held.iter().sum())
         };
         // A thousand processes take turns on the cores, so each patience only has to see progress.
-        let (started, mut most) = (Instant::now(), 0);
-        while !is_even(&held.lock().unwrap()) {
-            let at_work = || held.lock().unwrap().iter().filter(|held| **held > 0).count();
-            until("even shares", async || at_work() > most || is_even(&held.lock().unwrap())).await;
-            most = most.max(at_work());
+        let (started, mut fewest) = (Instant::now(), u32::MAX);
+        while fewest > 0 {
+            let fewer = async || Some(misplaced()).filter(|now| *now < fewest);
+            fewest = eventually("more even shares", fewer).await;
         }
         println!("{count} shards on {members} members were even after {:.1?}", started.elapsed());
     }
