@@ -131,7 +131,7 @@ async fn a_group_has_the_most_shards_or_a_thousand_members() {
         let mut cluster = shared(&vec!["orders"; members]);
         // The members share the machine, so their links are given a slow pace.
         cluster.set("lease", lease).set("candidate", "never");
-        let (cluster, held) = (start(cluster).await, Arc::new(Mutex::new(vec![0; members])));
+        let (cluster, held) = (start(cluster).await, Arc::new(Mutex::new(vec![0_u32; members])));
         let mut tasks = JoinSet::new();
         for (place, node) in cluster.nodes[3..].iter().enumerate() {
             let (client, held) = (node.client(), held.clone());
