@@ -237,9 +237,7 @@ async fn an_unwell_application_hands_over_but_one_slow_check_does_not() {
     status.store(500, Relaxed);
     let (leader, epoch) = cluster.agreed_above(epoch).await;
     cluster[leader].kill();
-    // Node 1 has won that handover if node 2 missed the final wait.
-    let other = 3 - leader;
-    assert_eq!(cluster.agreed_above(epoch).await.0, other, "the unwell node still votes");
+    assert_eq!(cluster.agreed_above(epoch).await.0, 1, "the unwell node still votes");
     assert_eq!(cluster[3].get("/readyz").await.0, 200);
 
     passes.store(0, Relaxed);

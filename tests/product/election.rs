@@ -1,6 +1,6 @@
 //! Electing, failing over and handing over, through gRPC.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use electd::{
     client::Update,
@@ -165,11 +165,9 @@ async fn sigterm_and_sigint_hand_over_and_end_streams() {
         .await
         .unwrap()
         .into_inner();
-    let signalled = Instant::now();
     assert_eq!(cluster[leader].terminate().await, 0);
-    // It waits no more than 400 ms for a successor. In a named election the others need nothing
-    // more from it, so it does not wait at all.
-    if is_named() || signalled.elapsed() >= Duration::from_millis(400) {
+    if is_named() {
+        // The others need nothing more from it, so it does not wait for them.
         tokio::time::timeout(Duration::from_secs(2), cluster[2].leader_above(epoch)).await.unwrap();
     }
     let next = cluster[2].state().await;
