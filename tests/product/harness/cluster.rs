@@ -8,8 +8,8 @@ use tempfile::TempDir;
 use tonic_health::pb::{HealthCheckRequest, HealthCheckResponse, health_client::HealthClient};
 
 use super::{
-    Process, binary, electd, eventually, free_address, http, output, process::without_settings,
-    throughout, until,
+    Process, a_later_millisecond, binary, electd, eventually, free_address, http, output,
+    process::without_settings, throughout, until,
 };
 
 /// With `NAMED=1`, the nodes' own election is a named one. Applications must not be able to tell.
@@ -218,8 +218,7 @@ impl Cluster {
             // A named election prefers the earliest bid, where the ensemble's prefers the highest id.
             if is_named() {
                 node.state().await;
-                let answered = electd::clock::wall();
-                until("a later bid", async || electd::clock::wall() > answered).await;
+                a_later_millisecond().await;
             }
         }
         self.agreed_above(0).await

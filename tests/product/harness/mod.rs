@@ -38,6 +38,12 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     eventually(what, async || holds().await.then_some(())).await;
 }
 
+/// Bids of one millisecond are ranked by id.
+pub async fn a_later_millisecond() {
+    let now = electd::clock::wall();
+    until("a later bid", async || electd::clock::wall() > now).await;
+}
+
 /// Shows that something does not happen, which no single condition can.
 pub async fn throughout(duration: Duration, mut check: impl AsyncFnMut()) {
     let end = Instant::now() + duration;

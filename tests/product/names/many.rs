@@ -11,13 +11,9 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Code;
 
 use super::{assert_held, bidding, each_voter_lists, shared, start, win};
-use crate::harness::{Process, code, electd, eventually, soon, throughout, until};
-
-/// Bids of one millisecond are ranked by id.
-async fn a_later_millisecond() {
-    let now = electd::clock::wall();
-    until("a later bid", async || electd::clock::wall() > now).await;
-}
+use crate::harness::{
+    Process, a_later_millisecond, code, electd, eventually, soon, throughout, until,
+};
 
 #[tokio::test]
 async fn waiters_on_one_node_and_on_several_are_served_in_order() {
