@@ -84,6 +84,16 @@ impl Node {
         (state.leader.unwrap().id, state.epoch)
     }
 
+    /// Waits until this node names a leader of another election, in that epoch if one is given.
+    pub async fn hears_of(&self, election: &str, wanted: Option<i64>) -> i64 {
+        let client = self.client().election(election).unwrap();
+        eventually(&format!("news of {election} on node {}", self.id), async || {
+            let epoch = client.state().await.unwrap().epoch;
+            wanted.map_or(epoch > 0, |wanted| epoch == wanted).then_some(epoch)
+        })
+        .await
+    }
+
     /// Waits until a restarted voter supports the leader. For a named election that takes a lease.
     pub async fn counts_again(&self) {
         self.leader_above(0).await;

@@ -33,8 +33,7 @@ async fn waiters_on_one_node_and_on_several_are_served_in_order() {
         let (epoch, (campaigns, markers)) = (guard.epoch(), &mut waiters[turn % 5]);
         // A node that has let go ranks itself last until it hears that another leads. The marker
         // follows its changed bid to the voters.
-        let next = cluster[ids[turn % 5]].client().election("lock0").unwrap();
-        until("news of the holder", async || next.state().await.unwrap().epoch == epoch).await;
+        cluster[ids[turn % 5]].hears_of("lock0", Some(epoch)).await;
         campaigns.bid(&format!("turn{turn}")).unwrap();
         markers.extend(win(campaigns, 1).await);
         a_later_millisecond().await;
@@ -52,7 +51,7 @@ async fn a_handover_or_withdrawal_of_one_name_leaves_the_others_held() {
     let mut guards = win(&mut first, 10).await;
     let mut second = bidding(&cluster[5], "job", 10);
     let operator = cluster[1].client().election("job0").unwrap();
-    until("the holder", async || operator.state().await.unwrap().leader.is_some()).await;
+    cluster[1].hears_of("job0", None).await;
     each_voter_lists(&operator, "the rival", |members| members.len() == 5).await;
     assert_eq!(code(operator.reelect(Some("nobody"), None).await), Code::NotFound);
 
@@ -158,11 +157,7 @@ async fn run_takes_any_name_through_any_node() {
     let first = run(4);
     first.logs("working").await;
     let second = run(2);
-    let reader = cluster[1].client().election("nightly").unwrap();
-    let epoch = eventually("the holder", async || {
-        Some(reader.state().await.unwrap().epoch).filter(|epoch| *epoch > 0)
-    })
-    .await;
+    let epoch = cluster[1].hears_of("nightly", None).await;
     throughout(Duration::from_secs(1), async || assert!(!second.log().contains("working 1"))).await;
     first.logs(&format!("working {epoch}")).await;
     first.signal(Signal::TERM);

@@ -20,8 +20,7 @@ async fn every_node_names_the_leader_of_every_election() {
         let (leader, epoch) = cluster[owner].leader_above(0).await;
         ids.push(leader);
         for node in &cluster.nodes {
-            let client = node.client().election(name).unwrap();
-            until("the leader", async || client.state().await.unwrap().epoch == epoch).await;
+            node.hears_of(name, Some(epoch)).await;
             let state: Value =
                 serde_json::from_str(&node.get(&format!("/state?election={name}")).await.1)
                     .unwrap();
@@ -53,8 +52,7 @@ async fn a_watch_of_a_prefix_lists_then_follows_and_starts_over_without_voters()
     let mut guards = win(&mut campaigns, 1_500).await;
     let listed = async || cluster[5].cli(&["list", "job/"]).await.1.matches("node-4").count();
     until("the list", async || listed().await == 1_500).await;
-    let billing = cluster[1].client().election("billing").unwrap();
-    until("billing's leader", async || billing.state().await.unwrap().leader.is_some()).await;
+    cluster[1].hears_of("billing", None).await;
     let (code, text) = cluster[1].cli(&["list", "--json", "bill"]).await;
     let json: Value = serde_json::from_str(&text).unwrap();
     assert_eq!((code, &json["leaderships"][0]["leader"]["name"]), (0, &"node-5".into()));

@@ -43,8 +43,7 @@ async fn a_job_that_does_not_win_in_time_exits_with_75_and_says_why() {
     assert_eq!(guest(&cluster, &["--once", "--wait=0s", "true"]).exit_code().await, 0);
     let holder = run_with(&cluster[1], &["--election=nightly", "sh", "-c", PLAIN]);
     let (epoch, _) = working(&holder, 0).await;
-    let follower = cluster[2].client().election("nightly").unwrap();
-    until("news of the holder", async || follower.state().await.unwrap().epoch == epoch).await;
+    cluster[2].hears_of("nightly", Some(epoch)).await;
     for wait in ["--wait=0s", "--wait=1s"] {
         let words = ["--election=nightly", "--once", wait, "echo", "ran"];
         for mut job in [
