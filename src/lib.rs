@@ -51,3 +51,5 @@ mod node;
 mod peer;
 #[cfg(feature = "daemon")]
 mod probe;
+#[cfg(feature = "daemon")]
+mod sync;

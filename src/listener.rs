@@ -10,7 +10,7 @@ use std::{
     os::unix::fs::{FileTypeExt, PermissionsExt},
     path::PathBuf,
     str::FromStr,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -23,7 +23,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::transport::{Door, Stream, unix_path};
+use crate::{
+    sync::lock,
+    transport::{Door, Stream, unix_path},
+};
 
 /// Where to listen.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -183,10 +186,6 @@ pub struct Ticket {
     number: u64,
     evicted: CancellationToken,
     kept: bool,
-}
-
-fn lock(slots: &Mutex<Slots>) -> MutexGuard<'_, Slots> {
-    slots.lock().expect("nothing panics under this lock")
 }
 
 impl Ticket {

@@ -1,4 +1,4 @@
-//! The one tower layer that decides who may call what. A method that is not listed is denied.
+//! The tower layer that decides who may call which method. A method that is not listed is denied.
 
 use std::{
     convert::Infallible,
@@ -74,7 +74,7 @@ impl fmt::Display for Caller {
         };
         match self.address {
             Some(address) => write!(formatter, "{who} at {address}"),
-            None => write!(formatter, "{who} on the Unix socket"),
+            None => write!(formatter, "{who} on this machine"),
         }
     }
 }

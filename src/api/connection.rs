@@ -14,7 +14,7 @@ use tokio::{
 use tonic::Status;
 
 use super::memory::{Memory, Pressure};
-use crate::{limits, listener::Ticket, node::Handle, transport::Stream};
+use crate::{limits, listener::Ticket, node::Handle, sync::lock, transport::Stream};
 
 /// After reading this much, a connection lets the others and its own calls have their turn.
 const TURN: usize = 4096;
@@ -67,7 +67,7 @@ impl Activity {
     }
 
     fn calls(&self) -> MutexGuard<'_, Calls> {
-        self.calls.lock().expect("nothing panics under this lock")
+        lock(&self.calls)
     }
 
     pub fn has_called(&self) -> bool {

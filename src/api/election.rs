@@ -1,4 +1,4 @@
-//! `ElectionService`. Who may call what is `access`'s business, not this file's.
+//! `ElectionService`. `access` has checked the caller's privilege, and each method checks its scope.
 
 use std::{
     pin::Pin,
@@ -174,9 +174,9 @@ impl ElectionService for Service {
                 let mut page = subscription.page().await?;
                 page.leaders.retain(|(name, _)| scope.shows(&config, name));
                 let (has_more, is_due) = (page.has_more, keepalive.is_some_and(|interval| answered.elapsed() >= interval));
-                let is_news = page.reset || !page.leaders.is_empty() || !has_more && last != Some(page.is_complete);
+                let is_news = page.reset || !page.leaders.is_empty() || !has_more && last != Some(page.is_complete());
                 if is_news || is_due {
-                    (last, answered) = (Some(page.is_complete), Instant::now());
+                    (last, answered) = (Some(page.is_complete()), Instant::now());
                     yield messages::elections(page);
                 }
                 let keepalive = keepalive.map(|interval| interval.saturating_sub(answered.elapsed()));

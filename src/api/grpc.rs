@@ -18,7 +18,7 @@ use super::{
     access::{AccessLayer, CAMPAIGN_MANY, Caller, Privilege},
     connection::{Activity, Allowance, Paced},
     election, health, members,
-    metrics::CountLayer,
+    metrics::Count,
 };
 use crate::{
     limits,
@@ -123,7 +123,7 @@ async fn connection(server: &Server, Accepted { stream, from, ticket }: Accepted
         }
     };
     let service = ServiceBuilder::new()
-        .layer(CountLayer(server.metrics.clone()))
+        .layer_fn(|inner| Count { inner, metrics: server.metrics.clone() })
         .layer(AccessLayer {
             caller: Arc::new(Caller { privilege, reads, controls, address: from }),
             activity: activity.clone(),

@@ -150,7 +150,7 @@ async fn elections(
     let unavailable = |error: ReadError| (StatusCode::SERVICE_UNAVAILABLE, format!("{error}\n"));
     let mut subscription = node.follow(prefix).map_err(unavailable)?;
     let mut page = subscription.page().await.map_err(unavailable)?;
-    if !page.is_complete && !page.has_more {
+    if !page.has_majority {
         return Err((
             StatusCode::SERVICE_UNAVAILABLE,
             "this node does not hear a majority of the voters\n".to_owned(),

@@ -14,6 +14,7 @@ use super::messages;
 use crate::{
     proto::ListMembersResponse,
     protocol::{Member, VoterChange},
+    sync::lock,
 };
 
 /// A message with gRPC's prefix.
@@ -30,7 +31,7 @@ impl Members {
         members: &Arc<[Member]>,
         change: Option<VoterChange>,
     ) -> tonic::Response<ListMembersResponse> {
-        let mut last = self.0.lock().expect("nothing panics under this lock");
+        let mut last = lock(&self.0);
         let roster = Arc::downgrade(members);
         last.take_if(|(of, _)| !of.ptr_eq(&roster));
         let (_, encoded) = last.get_or_insert_with(|| (roster, encode(election, members, change)));

@@ -12,6 +12,7 @@ use crate::{
     limits,
     node::Handle,
     os::{self, Resident},
+    sync::lock,
 };
 
 /// Callers cannot add more than a few mebibytes in this time.
@@ -54,8 +55,7 @@ impl Memory {
     }
 
     pub fn pressure(&self) -> Pressure {
-        let (mut last, now) =
-            (self.last.lock().expect("nothing panics under this lock"), Instant::now());
+        let (mut last, now) = (lock(&self.last), Instant::now());
         let Some(resident) = self.resident.as_ref().filter(|_| now >= last.stale_at) else {
             return last.pressure;
         };

@@ -92,7 +92,7 @@ pub fn elections(page: Page) -> proto::WatchElectionsResponse {
     proto::WatchElectionsResponse {
         reset: page.reset,
         leaderships: leaderships.collect(),
-        complete: page.is_complete,
+        complete: page.is_complete(),
     }
 }
 

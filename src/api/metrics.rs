@@ -17,7 +17,7 @@ use prometheus_client::{
     registry::Registry,
 };
 use tonic::codegen::BoxFuture;
-use tower::{Layer, Service};
+use tower::Service;
 
 use super::access::METHODS;
 use crate::{
@@ -210,20 +210,9 @@ impl Metrics {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct CountLayer(pub Arc<Metrics>);
-
-impl<S> Layer<S> for CountLayer {
-    type Service = Count<S>;
-
-    fn layer(&self, inner: S) -> Count<S> {
-        Count { inner, metrics: self.0.clone() }
-    }
-}
-
-#[derive(Clone, Debug)]
 pub(super) struct Count<S> {
-    inner: S,
-    metrics: Arc<Metrics>,
+    pub inner: S,
+    pub metrics: Arc<Metrics>,
 }
 
 impl<S, A, B> Service<Request<A>> for Count<S>

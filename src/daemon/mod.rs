@@ -1,4 +1,4 @@
-//! Wires the rooms together, and shuts them down in order.
+//! Wires the modules together, and shuts them down in order.
 //!
 //! Three threads each run a small runtime, so that no load on one can hold up the next: the public
 //! listeners, the application's own listener, and the election with its peers.
@@ -162,7 +162,7 @@ impl Daemon {
             election: settings.election.as_str().into(),
             service: self.tls.as_ref().and_then(Tls::service),
             me: Arc::new(settings.me.clone()),
-            incarnation: getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?,
+            incarnation: getrandom::u64()?,
             voters: Voters::new(settings.me.id, declared(settings)),
             lease: settings.lease,
             drain_timeout: settings.drain_timeout,

@@ -186,7 +186,6 @@ impl Board {
             members: watch::Sender::default(),
             ask_at: now,
         });
-        slot.last_read = now;
         Ok(Subscription {
             changes: slot.changes.subscribe(),
             topic,
@@ -210,10 +209,18 @@ struct Place {
 pub struct Page {
     pub reset: bool,
     pub leaders: Vec<(Name, Option<Leader>)>,
-    pub is_complete: bool,
+    /// Whether a majority of the voters has listed its leaders.
+    pub has_majority: bool,
     pub has_more: bool,
     /// Whether some of the leaders that there were already are yet to come.
     pub is_listing: bool,
+}
+
+impl Page {
+    /// Whether its reader now knows every leader.
+    pub fn is_complete(&self) -> bool {
+        self.has_majority && !self.has_more
+    }
 }
 
 #[derive(Debug)]
@@ -222,6 +229,14 @@ pub struct Subscription {
     topic: Topic,
     changes: watch::Receiver<u64>,
     place: Option<Place>,
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if let Some(slot) = self.board.lock().slots.get_mut(&self.topic) {
+            slot.last_read = time();
+        }
+    }
 }
 
 impl Subscription {
@@ -319,7 +334,7 @@ impl Subscription {
             Page {
                 reset,
                 leaders,
-                is_complete: slot.is_complete && !has_more,
+                has_majority: slot.is_complete,
                 has_more,
                 is_listing: place.listing.is_some(),
             }

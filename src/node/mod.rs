@@ -16,16 +16,11 @@ pub use handle::{Handle, ReelectError};
 pub use ports::{DialRequest, Outbox, PeerEvent, PeerPort, StoreJob, StorePort};
 pub use report::{Counters, histogram};
 
-use std::sync::{Mutex, MutexGuard};
-
 use crate::{
     clock,
     protocol::{Now, Time},
+    sync::lock,
 };
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().expect("nothing panics under this lock")
-}
 
 fn time() -> Time {
     clock::steady().into()

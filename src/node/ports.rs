@@ -1,4 +1,4 @@
-//! The channels between the actor and the rooms that do its I/O.
+//! The channels between the actor and the modules that do its I/O.
 
 use std::{
     net::{IpAddr, SocketAddr},
@@ -9,7 +9,10 @@ use std::{
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc};
 
 use super::Counters;
-use crate::protocol::{Connection, Failure, Message, Name, NodeId, SendQueue, Stored, Voter};
+use crate::{
+    protocol::{Connection, Failure, Message, Name, NodeId, SendQueue, Stored, Voter},
+    sync::lock,
+};
 
 #[derive(Debug)]
 pub enum PeerEvent {
@@ -54,7 +57,7 @@ pub struct Outbox {
 
 impl Outbox {
     fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().expect("nothing panics under this lock")
+        lock(&self.queue)
     }
 
     /// Returns false if the peer is too far behind.

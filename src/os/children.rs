@@ -7,7 +7,11 @@ use std::{
     process::Command,
 };
 
-use nix::{errno::Errno, libc};
+use nix::{
+    errno::Errno,
+    libc,
+    unistd::{ForkResult, fork},
+};
 use rustix::{
     process,
     thread::{CapabilitySet, capabilities},
@@ -100,6 +104,37 @@ pub fn set_variables(command: &mut Command, variables: Vec<(&'static str, Option
     };
     // SAFETY: `set` allocates, which is sound since no other thread can hold a lock at the fork.
     unsafe { command.pre_exec(set) };
+}
+
+/// Starts the command, and gives its id. `Command::spawn` would wait until the child has had its turn
+/// on the CPU, which under a tight limit can outlast a grant. If it cannot start, the child calls
+/// `failed`, which must take no lock, and exits with 0.
+#[expect(unsafe_code, reason = "the standard library always waits")]
+pub fn start_without_waiting(
+    command: &mut Command,
+    failed: impl FnOnce(io::Error),
+) -> io::Result<i32> {
+    // SAFETY: the child allocates, which the C library allows after a fork. Its one lock is for
+    // reading the environment, which no thread writes.
+    match unsafe { fork() }? {
+        ForkResult::Parent { child } => Ok(child.as_raw()),
+        ForkResult::Child => {
+            failed(command.exec());
+            // SAFETY: it runs nothing that belongs to the parent.
+            unsafe { libc::_exit(0) }
+        }
+    }
+}
+
+/// Has the child call `tell` with its id. This process must have no other thread when it starts the command.
+#[expect(unsafe_code, reason = "it must be told between fork and exec")]
+pub fn tell_id(command: &mut Command, tell: impl Fn(i32) + Send + Sync + 'static) {
+    let tell = move || {
+        tell(std::process::id() as i32);
+        Ok(())
+    };
+    // SAFETY: `tell` may allocate, since no other thread can hold a lock at the fork.
+    unsafe { command.pre_exec(tell) };
 }
 
 /// Makes the command's process group the foreground one of the terminal on standard input.

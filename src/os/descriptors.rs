@@ -17,8 +17,8 @@ use rustix::{
 
 const SPACE: usize = rustix::cmsg_space!(ScmRights(1));
 
-/// Linux limits the descriptors in all of a user's sockets. Past that the lifeline is given up,
-/// since its close must not count while somebody who should hold it does not.
+/// Linux limits the descriptors in all of a user's sockets. Past that, the message goes without
+/// the lifeline, and a byte is written to the lifeline, which makes the node ignore its close.
 pub fn send(socket: impl AsFd, bytes: &[u8], lifeline: Option<&OwnedFd>) -> Result<()> {
     match (send_with(&socket, bytes, lifeline), lifeline) {
         (Err(Errno::TOOMANYREFS), Some(lifeline)) => match send_with(lifeline, &[0], None) {

@@ -1,4 +1,4 @@
-//! Every Linux-only call. Other Unix systems get stand-ins, and have no `electd run`.
+//! Linux-only calls. Other Unix systems get stand-ins, and have no `electd run`.
 
 #[cfg(target_os = "linux")]
 pub mod children;

@@ -23,6 +23,7 @@ use crate::{
     listener::Listener,
     node::{DialRequest, PeerEvent, PeerPort},
     protocol::{Name, NodeId},
+    sync::lock,
     tls::Tls,
     wire::Handshake,
 };
@@ -58,13 +59,13 @@ struct Shared {
 
 impl Shared {
     fn handshakes(&self) -> MutexGuard<'_, BTreeSet<(NodeId, SocketAddr)>> {
-        self.handshakes.lock().expect("nothing panics under this lock")
+        lock(&self.handshakes)
     }
 
     /// The few places in the actor's queue that all guests of one service share, so that however
     /// fast they send, nobody else's ping waits long.
     fn share(&self, service: &Name) -> Arc<Semaphore> {
-        let mut shares = self.shares.lock().expect("nothing panics under this lock");
+        let mut shares = lock(&self.shares);
         shares.entry(service.clone()).or_insert_with(|| Arc::new(Semaphore::new(8))).clone()
     }
 }

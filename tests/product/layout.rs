@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeSet, fs, path::Path};
 
-const LEAVES: [&str; 9] =
-    ["transport", "probe", "proto", "tls", "listener", "limits", "clock", "text", "os"];
+const LEAVES: [&str; 10] =
+    ["transport", "probe", "proto", "tls", "listener", "limits", "clock", "text", "sync", "os"];
 
 /// What each module may import besides the leaves.
 const ARROWS: [(&str, &[&str]); 10] = [

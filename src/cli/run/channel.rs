@@ -83,8 +83,10 @@ impl Deadline {
 /// From the keeper to `run`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) enum Report {
-    /// With the program's id, which is also its group's.
-    Started(i32),
+    /// With the program's id, which is also its group's. That process sends this itself, before any
+    /// of the program's code runs, since the keeper may freeze before it says more.
+    Forked(i32),
+    Started,
     /// With a shell's status for that, and the reason.
     NotStarted(u8, String),
     /// It has obeyed [`Order::Bind`].

@@ -76,8 +76,7 @@ impl Options {
 
     fn settings(self, target: &Target) -> Result<Settings, Failure> {
         // Many may run on one host at once.
-        let id =
-            as_guest_id(getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
+        let id = as_guest_id(getrandom::u64().map_err(io::Error::from)?);
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
         let is_private = self.grpc.is_none();
         let flags = [

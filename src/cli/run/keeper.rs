@@ -59,7 +59,11 @@ pub(super) fn spawn(
     prepare(&mut command);
     signals.restore_in(&mut command);
     // In a group of its own, so that Ctrl-Z does not freeze both. `Family::reap` collects it.
-    Ok((command.process_group(0).spawn()?.id() as i32, Channel::new(ours)))
+    let id = children::start_without_waiting(command.process_group(0), |error| {
+        let report = Report::NotStarted(126, format!("its keeper: {}", root_cause(&error)));
+        Channel::<Report, Order>::new(theirs).send(report);
+    })?;
+    Ok((id, Channel::new(ours)))
 }
 
 #[derive(Debug, Args)]
@@ -83,6 +87,7 @@ pub fn keep(options: &Options) -> io::Result<ExitCode> {
         signals,
         family: Family::empty()?,
         lifeline: None,
+        put_back: None,
     };
     let last = keeper.serve(&options.program).unwrap_or_else(|error| {
         let status = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
@@ -103,6 +108,8 @@ struct Keeper {
     family: Family,
     /// Open until the last process has gone, since a program may close its own copy.
     lifeline: Option<Arc<OwnedFd>>,
+    /// An order that came before the program had started.
+    put_back: Option<Order>,
 }
 
 impl Keeper {
@@ -119,6 +126,9 @@ impl Keeper {
     }
 
     fn next_order(&mut self) -> Result<Option<Order>, Why> {
+        if let Some(order) = self.put_back.take() {
+            return Ok(Some(order));
+        }
         match self.run.receive_with() {
             Ok((order, lifeline)) => {
                 self.lifeline = lifeline.map(Arc::new).or(self.lifeline.take());
@@ -129,17 +139,31 @@ impl Keeper {
         }
     }
 
+    /// With the latest deadline, since this process may have taken most of a grant to get here.
+    fn await_start(&mut self) -> io::Result<Result<Start, Why>> {
+        let mut start: Option<Start> = None;
+        loop {
+            match (self.next_order(), &mut start) {
+                (Err(why), _) => return Ok(Err(why)),
+                (Ok(Some(Order::Start(given))), None) => start = Some(given),
+                (Ok(Some(_)), None) => {}
+                (Ok(None), None) => self.wait(None)?,
+                (Ok(Some(Order::Extend(later))), Some(start)) => start.deadline = later,
+                (Ok(other), Some(start)) => {
+                    self.put_back = other;
+                    return Ok(Ok(*start));
+                }
+            }
+        }
+    }
+
     /// Gives the last report. Every group of the program has been killed by then.
     fn serve(&mut self, words: &[OsString]) -> io::Result<Report> {
         // Dropped last, so it is there until the tripwires have gone off.
         let mut fuse = Fuse::new()?;
-        let start = loop {
-            self.wait(None)?;
-            match self.next_order() {
-                Ok(Some(Order::Start(start))) => break start,
-                Ok(_) => {}
-                Err(why) => return Ok(Report::Killing(why)),
-            }
+        let start = match self.await_start()? {
+            Ok(start) => start,
+            Err(why) => return Ok(Report::Killing(why)),
         };
         if clock::uptime() >= start.deadline.kill_at {
             return Ok(Report::Killing(Why::GrantEnding));
@@ -152,7 +176,7 @@ impl Keeper {
         os::limit_files(start.file_limit)?;
         let mut program =
             Program::new(self.launch(words, &start, &tripwire, inherited.as_ref())?, start);
-        self.run.send(Report::Started(program.id));
+        self.run.send(Report::Started);
         // Each group takes two descriptors. The program has the usual limit by now.
         os::allow_many_files();
         let run = self.run.clone();
@@ -188,6 +212,8 @@ impl Keeper {
         let addressed = ADDRESSED.into_iter().filter(is_for_run).map(|name| (name, None));
         let own = start.variables().into_iter().map(|(name, value)| (name, Some(value)));
         children::set_variables(&mut command, addressed.chain(own).collect());
+        let run = self.run.clone();
+        children::tell_id(&mut command, move |id| run.send(Report::Forked(id)));
         if start.in_foreground {
             children::start_in_foreground(&mut command);
         }
@@ -300,6 +326,7 @@ impl Program {
             }
             Order::Stop => {
                 self.begin_drain();
+                // `run` may have passed that signal on already. `Turn::pass_on` covers the other order.
                 let signal = Some(self.start.stop_signal).filter(|_| !self.told.contains(&self.id));
                 signal.map_or(Ok(()), |signal| self.signal(signal, false, true))
             }

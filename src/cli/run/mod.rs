@@ -28,7 +28,11 @@ use std::{
 };
 
 use clap::Args;
-use tokio::{io::Interest, sync::broadcast, time::sleep};
+use tokio::{
+    io::Interest,
+    sync::{OwnedSemaphorePermit, broadcast},
+    time::sleep,
+};
 use tracing::Level;
 
 use self::{
@@ -91,7 +95,7 @@ struct Common {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(text.trim()) {
+    match humantime::parse_duration(&text.trim().to_lowercase()) {
         Ok(duration) if duration <= Duration::from_secs(366 * 24 * 3600) => Ok(duration),
         Ok(_) => Err("that is over a year".to_owned()),
         Err(_) => Err("give a number with a unit, such as 500ms, 30s or 5m".to_owned()),
@@ -120,6 +124,8 @@ struct Runner {
     health_start: Duration,
     /// For one shard among several, the signals that the runner of them all passes on.
     relayed: Option<broadcast::Receiver<Received>>,
+    /// For one shard among several, its place among those that may be starting at once.
+    starting: Option<OwnedSemaphorePermit>,
     terminal: Option<Terminal>,
     /// Whether the program could ever be run.
     has_started: Rc<Cell<bool>>,
@@ -145,6 +151,7 @@ impl Common {
             health: self.health.parse()?,
             health_start: Duration::ZERO,
             relayed: None,
+            starting: None,
             terminal: Terminal::open(),
             has_started: Rc::default(),
         };

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
     io,
     os::fd::OwnedFd,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
@@ -12,7 +12,10 @@ use std::{
 use rustix::io::Errno;
 
 use super::family::Family;
-use crate::os::{children, signals, tripwire::Tripwire};
+use crate::{
+    os::{children, signals, tripwire::Tripwire},
+    sync::lock,
+};
 
 /// Programs start most of their groups early, so the pauses begin short, and double up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -27,10 +30,6 @@ struct Tripwires {
 
 /// Dropping it kills every group that it has found, at once.
 pub(super) struct Scout(Arc<Mutex<Tripwires>>);
-
-fn lock(tripwires: &Mutex<Tripwires>) -> MutexGuard<'_, Tripwires> {
-    tripwires.lock().expect("nothing panics under this lock")
-}
 
 impl Scout {
     /// Looks from a thread of its own, so that it never holds up a deadline. `trouble` is told of

@@ -4,12 +4,14 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     rc::Rc,
+    sync::Arc,
+    thread,
     time::{Duration, Instant},
 };
 
 use tokio::{
-    sync::broadcast,
-    task::{self, JoinSet, LocalSet},
+    sync::{Semaphore, broadcast},
+    task::{JoinSet, LocalSet},
     time::timeout,
 };
 use tracing::Instrument;
@@ -49,6 +51,10 @@ impl Runner {
     ) -> Result<Exit, Failure> {
         let (signals, mut copies) = (broadcast::Sender::<Received>::new(64), JoinSet::new());
         let mut pauses = BTreeMap::<u32, (Backoff, Duration)>::new();
+        // With little CPU, many starts at once would starve the heartbeats. All copies would then be
+        // killed, and started at once again.
+        let starts =
+            Arc::new(Semaphore::new(thread::available_parallelism().map_or(1, usize::from)));
         // Once it is ending: the way to exit if no copy has one, and the first bad exit of a copy.
         let (mut ending, mut worst) = (None, None);
         while ending.is_none() || !copies.is_empty() {
@@ -60,8 +66,8 @@ impl Runner {
                     if let Some(exit) = self.standing_by(received).filter(|_| !is_for_copies) {
                         ending.get_or_insert(Ok(exit));
                         campaigns.leave();
-                        // The handover sends this one, and a second could cut a drain short.
-                        received.signal = self.launcher.stop_signal;
+                        // Just as the handover sends it, since a second signal could cut a drain short.
+                        received = Received { signal: self.launcher.stop_signal, from_terminal: false };
                     }
                     signals.send(received).ok();
                 }
@@ -87,10 +93,9 @@ impl Runner {
                         let shard = guard.shard().map_or(0, |shard| shard.index);
                         let runner = self.for_copy(signals.subscribe());
                         let (command, pause) = (command.clone(), pauses.get(&shard).map(|(_, pause)| *pause));
-                        let copy = async move { (shard, runner.run_copy(&command, &guard, pause).await, guard) };
+                        let starts = starts.clone();
+                        let copy = async move { (shard, runner.run_copy(&command, &guard, pause, starts).await, guard) };
                         copies.spawn_local(copy.instrument(tracing::info_span!("copy", shard)));
-                        // Starting a process takes a while, and heartbeats share this thread.
-                        task::yield_now().await;
                     }
                     Err(error) => {
                         ending = Some(Err(error.into()));
@@ -105,7 +110,15 @@ impl Runner {
     fn for_copy(&self, relayed: broadcast::Receiver<Received>) -> Self {
         let (launcher, health, has_started) =
             (self.launcher.clone(), self.health.clone(), self.has_started.clone());
-        Self { launcher, health, has_started, relayed: Some(relayed), terminal: None, ..*self }
+        Self {
+            launcher,
+            health,
+            has_started,
+            relayed: Some(relayed),
+            starting: None,
+            terminal: None,
+            ..*self
+        }
     }
 
     async fn run_copy(
@@ -113,6 +126,7 @@ impl Runner {
         command: &[OsString],
         guard: &Guard,
         pause: Option<Duration>,
+        starts: Arc<Semaphore>,
     ) -> Ending {
         if let Some(pause) = pause {
             tracing::warn!(
@@ -122,9 +136,14 @@ impl Runner {
             if timeout(pause, guard.stop_requested()).await.is_ok() {
                 return None;
             }
-            // What was sent meanwhile was meant for running copies.
-            self.relayed = self.relayed.map(|relayed| relayed.resubscribe());
         }
+        self.starting = tokio::select! {
+            biased;
+            () = guard.stop_requested() => return None,
+            place = starts.acquire_owned() => place.ok(),
+        };
+        // What was sent meanwhile was meant for running copies.
+        self.relayed = self.relayed.map(|relayed| relayed.resubscribe());
         let started = Instant::now();
         match self.launcher.spawn(command, |_| {}) {
             Ok(keeper) => {

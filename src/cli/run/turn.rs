@@ -101,10 +101,13 @@ impl<'a> Turn<'a> {
 
     fn reported(&mut self, report: Report) -> Option<Result<(), Why>> {
         match report {
-            Report::Started(id) => {
+            Report::Forked(id) => {
                 self.program = Some(id);
-                self.runner.has_started.set(true);
                 self.runner.launcher.family.borrow_mut().watch(id);
+            }
+            Report::Started => {
+                self.runner.has_started.set(true);
+                self.runner.starting = None;
             }
             Report::Suspended(signal) => self.suspended(signal),
             Report::Trouble(error) => tracing::error!(error, "cannot control the program"),
@@ -115,6 +118,7 @@ impl<'a> Turn<'a> {
             }
             Report::NotStarted(status, error) => {
                 tracing::error!(error, "cannot run the program");
+                self.forget_program();
                 (self.exit, self.deposed) = (Some(Exit::Code(status)), false);
                 return Some(Err(Why::LeftBehind));
             }
@@ -152,7 +156,7 @@ impl<'a> Turn<'a> {
     fn pass_on(&mut self, Received { signal, from_terminal }: Received) {
         let ending = self.runner.is_ending(signal);
         // A pod that ends is cordoned and signalled at once, and to many programs a second signal
-        // means to skip their drain.
+        // means to skip their drain. So the first after `Order::Stop` is dropped, and later ones pass.
         let is_repeat = self.deposed
             && !from_terminal
             && signal == self.runner.launcher.stop_signal
@@ -197,7 +201,12 @@ impl<'a> Turn<'a> {
 
     /// The guard is kept meanwhile, so the node does not let go while anything survives.
     async fn kill(&mut self, why: Why) {
-        // First of all, since it takes no time. A program that has ended may have lost its id.
+        // After a freeze, the grant's end may be noticed before the first report.
+        if self.program.is_none() {
+            let first = self.keeper.unread_reports().next();
+            first.map(|report| self.reported(report));
+        }
+        // At once, since it takes no time. A program that has ended may have lost its id.
         if let Some(group) = self.program.filter(|_| self.exit.is_none() && why != Why::Alone) {
             family::signal(-group, SIGKILL).ok();
         }
@@ -234,12 +243,16 @@ impl<'a> Turn<'a> {
         reported.or(reaped).filter(|exit| *exit != Exit::Signal(SIGKILL))
     }
 
-    fn finish(self) -> Outcome {
-        self.program.into_iter().for_each(|id| self.runner.launcher.family.borrow_mut().forget(id));
+    fn forget_program(&mut self) -> Option<i32> {
+        self.program.take().inspect(|id| self.runner.launcher.family.borrow_mut().forget(*id))
+    }
+
+    fn finish(mut self) -> Outcome {
+        let program = self.forget_program();
         let mut is_ending = self.ending_until.is_some();
         let exit = self.exit.unwrap_or(Exit::Signal(SIGKILL));
         if let Some(terminal) = &self.runner.terminal {
-            let was_lent = terminal.take_back(self.program);
+            let was_lent = terminal.take_back(program);
             if matches!(exit, Exit::Signal(_)) {
                 terminal.restore_modes();
             }

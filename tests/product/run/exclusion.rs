@@ -29,16 +29,6 @@ fn successor_of_killed(id: i32, node: &Node) -> Process {
     run(node, &format!("{is_alive} && echo overlap; {PLAIN}"))
 }
 
-/// The program may speak before its keeper has told `run` of it. The keeper starts its scout after that.
-async fn has_reported_the_start(keeper: u32) {
-    until("the keeper's scout", async || {
-        fs::read_dir(format!("/proc/{keeper}/task")).unwrap().flatten().any(|thread| {
-            fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "scout\n")
-        })
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn the_kernel_ends_the_program_when_run_and_its_keeper_both_fail() {
     // The others have left the group by the time of the fault, as under `timeout`.
@@ -229,9 +219,7 @@ async fn a_program_that_finishes_while_run_is_frozen_is_not_run_again() {
         working(&first, 0).await;
         first.logs("starting the program").await;
         if also_keeper {
-            let keeper = child_of(first.id());
-            has_reported_the_start(keeper).await;
-            send(keeper, Signal::STOP);
+            send(child_of(first.id()), Signal::STOP);
         }
         first.signal(Signal::STOP);
         fs::write(go, "").unwrap();

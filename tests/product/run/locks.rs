@@ -28,7 +28,9 @@ async fn jobs_without_a_sidecar_take_turns_under_one_lock() {
         held.display(),
         epochs.display()
     );
-    let mut jobs: Vec<_> = (0..8).map(|_| guest(&cluster, &["--once", "sh", "-c", &job])).collect();
+    // Minutes, as in every setting. As months it would be refused.
+    let words = ["--once", "--wait=20M", "sh", "-c", &job];
+    let mut jobs: Vec<_> = (0..8).map(|_| guest(&cluster, &words)).collect();
     for job in &mut jobs {
         assert_eq!(job.exit_code().await, 7);
     }

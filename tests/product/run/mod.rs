@@ -3,6 +3,7 @@
 mod exclusion;
 mod health;
 mod locks;
+mod slow_starts;
 mod supervise;
 mod terminal;
 mod unwrapped;

@@ -101,3 +101,13 @@ async fn ctrl_c_also_ends_the_script_that_called_run() {
         shell.expect("echo status:$?\n", "status:130").await;
     }
 }
+
+#[tokio::test]
+async fn ctrl_c_asks_each_shard_s_copy_to_stop_and_not_its_workers() {
+    let cluster = alone();
+    let mut shell = Shell::open(&cluster[1].flags["grpc"]);
+    // A worker that had the stop signal too would end by that, with 143.
+    let program = r#"sh -c 'sleep 100 & trap "sleep 0.2; kill -9 $!" TERM; echo up$((6*7)); wait; wait $!; echo worker:$?'"#;
+    shell.expect(&format!("$E run --election group --shards 1 -- {program}\n"), "up42").await;
+    shell.expect("\x03", "worker:137").await;
+}

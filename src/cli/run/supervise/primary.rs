@@ -29,7 +29,7 @@ impl Supervisor<'_> {
             if self.facts().has_ended {
                 return (Ok(()), false);
             }
-            // No later `--demote` could show that a promotion which is still under way will not end.
+            // A failed `--promote` may still take effect, even after a `--demote`, so the program is killed.
             if let Err(problem) =
                 self.run_hook(&self.hooks.promote, &variables, Some(guard), ended()).await
             {

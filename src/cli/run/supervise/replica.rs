@@ -81,7 +81,7 @@ impl Replica {
 
     /// Hears the keeper and passes signals on, until all of the program's processes are gone.
     pub async fn tend(&self, runner: &mut Runner) -> Exit {
-        let mut exit = None;
+        let (mut id, mut exit) = (0, None);
         let killed = loop {
             let report = tokio::select! {
                 biased;
@@ -95,7 +95,8 @@ impl Replica {
                 }
             };
             match report {
-                Report::Started(id) => tracing::info!(id, "started the program as a replica"),
+                Report::Forked(forked) => id = forked,
+                Report::Started => tracing::info!(id, "started the program as a replica"),
                 Report::Bound => self.learn(|facts| facts.is_bound = true),
                 Report::Suspended(signal) => tracing::warn!(signal, "the program is suspended"),
                 Report::Trouble(error) => tracing::error!(error, "cannot control the program"),
