@@ -94,10 +94,11 @@ pub(super) fn issue(options: &Options) -> Result<ExitCode, Failure> {
             None => (ensemble.to_owned(), format!("election={ensemble}")),
         };
     tls::server_name(ensemble).and(tls::server_name(&name)).map_err(Failure::Usage)?;
+    // Wider than `Standing::of`, since other TLS clients also take a wildcard or a final dot.
     let is_standing = |host: &&String| {
-        let host = host.trim_end_matches('.').to_lowercase();
-        host == ensemble.to_lowercase()
-            || host.ends_with(&tls::guest_name("", &ensemble.to_lowercase()))
+        let [host, ensemble] =
+            [host, ensemble].map(|name| name.trim_end_matches('.').to_lowercase());
+        host == ensemble || host.ends_with(&tls::guest_name("", &ensemble))
     };
     if let Some(host) = options.host.iter().find(is_standing).filter(|_| name != ensemble) {
         return Err(Failure::Usage(format!(

@@ -4,13 +4,14 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::json;
 use tokio_stream::StreamExt;
+use tonic::Code;
 
 use super::{
     Failure, Target,
     query::{columns, print},
 };
 use crate::{
-    client::{Client, Listing},
+    client::{Client, Error, Listing},
     proto::{Leadership, Member, Node},
     settings::shard_of,
     text::printable,
@@ -27,7 +28,11 @@ pub async fn list(target: &Target, prefix: &str) -> Result<(), Failure> {
     let json = json!({ "leaderships": all.values().collect::<Vec<_>>() });
     let mut parts = Vec::new();
     for group in if target.json { Vec::new() } else { possible_groups(&all, prefix) } {
-        let members = client.election(&group)?.members().await?;
+        let members = match client.election(&group)?.members().await {
+            // The caller may see a name that only looks like a shard's, and not its "group".
+            Err(Error::Refused { code: Code::PermissionDenied, .. }) => continue,
+            members => members?,
+        };
         parts.extend(describe_group(&group, &members, &mut all));
     }
     let rows = all.values().map(|Leadership { election, leader, epoch }| {

@@ -103,7 +103,7 @@ struct Target {
     /// Use TLS, and trust these CAs
     #[arg(long, value_name = "FILE")]
     tls_ca: Option<PathBuf>,
-    /// A member's certificate, needed to force an election over TLS
+    /// A certificate, needed over TLS to force an election, to cordon, and to read other elections
     #[arg(long, value_name = "FILE", requires_all = ["tls_ca", "tls_key"])]
     tls_cert: Option<PathBuf>,
     /// Its private key

@@ -6,7 +6,7 @@ use super::guard::Term;
 use crate::{clock, proto::duration};
 
 pub(super) const RETRY: Duration = Duration::from_millis(100);
-/// The most that a node allows. One that does not say its setting ends the drain by itself.
+/// The longest `drain_timeout`. It is assumed if an answer has none, since that node ends the drain itself.
 const LONGEST_DRAIN: Duration = Duration::from_secs(24 * 3600);
 
 type Field = Option<prost_types::Duration>;

@@ -326,7 +326,7 @@ impl Bidder {
         }
         let revoked: Vec<_> = answer.revoked.iter().filter(|hold| own(hold).is_some()).collect();
         revoked.into_iter().for_each(|hold| drop(self.holds.remove(&*hold.election)));
-        // A term without guards has no past to answer for.
+        // With no guard left, a new term begins: the old one may have lapsed, and is then never extended.
         let shared = match self.term.take().filter(|_| !self.holds.is_empty()) {
             Some(shared) => self.term.insert(shared),
             None => self.term.insert(watch::Sender::new(granted)),

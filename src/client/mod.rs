@@ -100,7 +100,7 @@ pub struct TlsOptions {
     pub election: String,
     /// The CAs to trust.
     pub ca: PathBuf,
-    /// A member's certificate and key, needed only to force an election.
+    /// A certificate and its key: for forcing an election, cordoning, and reading other elections.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 

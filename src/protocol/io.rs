@@ -23,7 +23,7 @@ pub struct Connection {
 /// Why a connection is refused. A closed set, so that it can label a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {
-    /// The peer belongs to another election.
+    /// The peer belongs to another ensemble.
     Election,
     /// The peer names other voters.
     Voters,

@@ -147,7 +147,7 @@ pub struct Standing {
     pub read_in: Epoch,
     /// `None` if it is eligible.
     pub obstacle: Option<Obstacle>,
-    /// Whether it is a voter that is past its start-up wait.
+    /// Whether it is a voter that is past its start-up wait, and has a state file.
     pub granting: bool,
     /// Whether it is a voter that has yet to answer those that hold names.
     pub is_catching_up: bool,

@@ -1,9 +1,9 @@
 //! The election as a pure state machine: no socket, clock, random source or thread.
 //!
 //! FastLeaderElection (`fle`) chooses who should lead, and a `lease` from a majority of the `voters`
-//! makes it so. Safety rests on those two alone. `docs/protocol.md` numbers the rules, and
-//! `docs/architecture.md` maps the rooms. [`Node`] is the entry point, and states what its driver
-//! must do.
+//! makes it so. Safety rests on `lease` and `voters`, never on `fle`. `docs/protocol.md` numbers the
+//! rules, and `docs/architecture.md` maps the rooms. [`Node`] is the entry point, and states what its
+//! driver must do.
 
 // The rooms.
 mod campaign;

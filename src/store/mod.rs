@@ -5,7 +5,11 @@ pub mod format;
 use std::{
     collections::BTreeMap,
     fs::{self, File, TryLockError},
-    io::{self, Read, Write},
+    io::{
+        self,
+        ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem},
+        Read, Write,
+    },
     net::IpAddr,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -147,8 +151,13 @@ impl Store {
         let mut new = AtomicWriteFile::open(&path)?;
         new.write_all(&bytes)?;
         new.commit()?;
-        // The directory itself may be new.
-        File::open(self.directory.join(".."))?.sync_all().ok();
+        // The directory itself may be new, though hardly in a parent that is closed or read-only.
+        match File::open(self.directory.join("..")).and_then(|parent| parent.sync_all()) {
+            Err(error)
+                if matches!(error.kind(), PermissionDenied | InvalidInput | ReadOnlyFilesystem) => {
+            }
+            flushed => flushed?,
+        }
         self.file = Some(File::options().write(true).open(&path)?);
         Ok(())
     }

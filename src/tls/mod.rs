@@ -45,7 +45,7 @@ pub fn server_name(ensemble: &str) -> Result<ServerName<'static>, String> {
     }
 }
 
-/// Chain validation accepts wildcards, and on a server checks no name at all. This does neither.
+/// Chain validation accepts wildcards. This wants the exact name.
 fn check_member(session: &CommonState, ensemble: &str) -> io::Result<()> {
     let certificate = session.peer_certificates().and_then(<[_]>::first);
     if certificate.is_some_and(|certificate| pem::carries(certificate, ensemble)) {

@@ -1,6 +1,6 @@
 //! A state file that cannot be trusted is refused, with the way out, and left untouched.
 
-use std::{fs, path::Path, sync::Arc, time::Duration};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc, time::Duration};
 
 use electd::{
     protocol::{Declared, Filed, Profile, Stage, Stored, Tenure, Voter},
@@ -199,4 +199,14 @@ async fn the_binary_refuses_a_locked_or_damaged_file() {
     let (code, text) = output(&mut cluster[1].command()).await;
     assert_eq!((code, fs::read(&path).unwrap()), (2, b"oops".to_vec()));
     assert_contains(&text, &[path.to_str().unwrap(), "is damaged", "delete it"]);
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_new_voter_leads_although_it_cannot_list_the_parent_of_its_directory() {
+    let mut cluster = Cluster::new(1, 0).unnamed();
+    fs::create_dir(cluster.path("1")).unwrap();
+    fs::set_permissions(cluster.path(""), fs::Permissions::from_mode(0o111)).unwrap();
+    cluster[1].wrapper = ["setpriv", "--bounding-set=-all"].map(String::from).into();
+    assert_eq!(cluster.start().await.0, 1);
 }

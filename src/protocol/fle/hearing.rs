@@ -91,7 +91,7 @@ impl Election {
             claim.established && *ended == tenure && *how != Evidence::Final
         });
         // A release that another voter passed on can overtake the last claims.
-        if self.ended.is_some_and(|(ended, _)| ended == tenure) {
+        if self.has_ended(tenure) {
             return step.outputs.note(Rare::ClaimAfterRelease);
         }
         grantor.claim(now, tenure, claim, lease);

@@ -4,8 +4,8 @@
 use super::Epoch;
 use crate::protocol::{Now, Time, time::in_microseconds};
 
-/// How far ahead of need the ceiling is raised. A restart takes at least twice this many
-/// microseconds, so however often it happens, the ceiling does not outrun the clock.
+/// How far ahead of need the ceiling is raised. Each restart lifts the floor to the ceiling, but
+/// first waits a lease, which is 100,000 microseconds or more. So restarts cannot outrun the clock.
 const BLOCK: Epoch = 50_000;
 
 #[derive(Debug)]

@@ -1,4 +1,4 @@
-//! The lease: all that P1 and P2 rest on, together with `voters`.
+//! The lease: the core of P1 and P2, together with `voters`.
 //!
 //! **Why two never lead at once.** A [`Claimant`] leads while a majority's grants count. A grant
 //! counts for less than its voter's promise lasts (`claimant`), and a voter promises to one tenure
@@ -10,11 +10,13 @@
 //! leadership that has never lapsed (`claimant`), and so has had no successor.
 //!
 //! [`Grantor`] puts a voter's parts together. Nothing here depends on who claims, or when. Callers
-//! have two duties:
+//! have these duties:
 //!
 //! 1. Send a [`Release`] only once readers and applications have stopped counting on its tenure.
 //! 2. While the voters change, name a list in a grant only once the state file allows it, and
 //!    count only live voters that are past their start-up wait. The node sees to that.
+//! 3. Show a [`Claimant`] as leader only before [`Claimant::expires`], and drop it then.
+//! 4. Tell [`Grantor::written`] of a success only once the write is flushed.
 //!
 //! **Named elections** each have a `seat` of their own, behind the same `wait`. Their promises last
 //! as long as a session, which `backings` counts on the holder's side. One `ceiling` in the record

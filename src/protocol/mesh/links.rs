@@ -19,7 +19,7 @@ const HEAD_START: Duration = Duration::from_millis(5);
 pub struct Links {
     voters: BTreeMap<NodeId, Link>,
     guests: BTreeMap<NodeId, Link>,
-    /// The guests with a limited certificate.
+    /// The services' guests, whose certificates are limited to one service's names.
     tenants: BTreeMap<Connection, Link>,
     /// No link needs attention before this, so that one ping does not cost a pass over all guests.
     due: Time,

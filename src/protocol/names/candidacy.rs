@@ -164,8 +164,7 @@ impl Candidacy {
     }
 
     pub fn unvoted(&mut self, session: SessionNumber, uplinks: &Uplinks) {
-        self.votes
-            .retain(|voted| *voted != session && uplinks.all().iter().any(|u| u.number == *voted));
+        self.votes.retain(|voted| *voted != session && uplinks.has(*voted));
     }
 
     /// Some voter has not granted it, so it is left to the votes.

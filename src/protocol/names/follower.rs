@@ -156,9 +156,7 @@ impl Follower {
         outputs: &mut Outputs,
     ) {
         let Some(subscription) = self.topics.get_mut(topic) else { return };
-        subscription
-            .synced
-            .retain(|other| uplinks.all().iter().any(|uplink| uplink.number == *other));
+        subscription.synced.retain(|other| uplinks.has(*other));
         subscription.synced.push(session);
         if !subscription.is_complete && uplinks.suffice(&subscription.synced, config) {
             subscription.is_complete = true;
@@ -204,9 +202,7 @@ impl Follower {
                 .iter_mut()
                 .for_each(|changes| changes.push((name.clone(), shown.map(|(id, _)| id))));
         }
-        reports
-            .sessions
-            .retain(|session| bidder.uplinks.all().iter().any(|uplink| uplink.number == *session));
+        reports.sessions.retain(|session| bidder.uplinks.has(*session));
         let is_needed = shown.is_some()
             || !reports.sessions.is_empty()
             || self.topics.get(&Topic::Name(name.clone())).is_some();

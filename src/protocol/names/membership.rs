@@ -38,8 +38,7 @@ impl Membership {
     /// The members, ascending, and the smallest of their counts. `None` unless a majority has listed
     /// this node: any two such nodes share a voter, so they see each other.
     fn members(&mut self, uplinks: &Uplinks, config: &Config) -> Option<(Vec<NodeId>, u32)> {
-        self.lists
-            .retain(|session, _| uplinks.all().iter().any(|uplink| uplink.number == *session));
+        self.lists.retain(|session, _| uplinks.has(*session));
         let lists = || self.lists.iter().filter(|(session, _)| uplinks.is_live(**session));
         let whole: Vec<_> = lists()
             .filter(|(_, list)| list.contains_key(&config.me.id))

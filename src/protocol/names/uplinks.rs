@@ -83,6 +83,11 @@ impl Uplinks {
         &self.all
     }
 
+    /// Whether that session is still open.
+    pub fn has(&self, session: SessionNumber) -> bool {
+        self.all.iter().any(|uplink| uplink.number == session)
+    }
+
     pub fn all_mut(&mut self) -> &mut [Uplink] {
         &mut self.all
     }

@@ -168,7 +168,7 @@ impl Node {
 
 /// What it knows.
 impl Node {
-    /// What this node was started with.
+    /// Its settings, with the voters as it now knows them.
     pub fn config(&self) -> &Arc<Config> {
         &self.config
     }

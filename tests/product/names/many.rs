@@ -11,9 +11,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Code;
 
 use super::{assert_held, bidding, each_voter_lists, shared, start, win};
-use crate::harness::{
-    Process, a_later_millisecond, code, electd, eventually, soon, throughout, until,
-};
+use crate::harness::{Process, a_later_millisecond, code, electd, soon, throughout};
 
 #[tokio::test]
 async fn waiters_on_one_node_and_on_several_are_served_in_order() {

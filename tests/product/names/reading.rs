@@ -80,3 +80,21 @@ async fn a_watch_of_a_prefix_lists_then_follows_and_starts_over_without_voters()
     assert_eq!(code, 3);
     assert_contains(&text, &["does not hear a majority"]);
 }
+
+#[tokio::test]
+async fn a_list_of_several_pages_is_refused_without_a_majority() {
+    let mut cluster = shared(&["orders"]);
+    // So that the last voter still knows of every holder.
+    cluster.set("lease", "5s");
+    let mut cluster = start(cluster).await;
+    let mut campaigns = bidding(&cluster[4], "job/", 1_500);
+    let _guards = win(&mut campaigns, 1_500).await;
+    let listed =
+        async || cluster[3].get("/elections?prefix=job/").await.1.matches("node-4").count();
+    until("the list", async || listed().await == 1_500).await;
+    cluster[1].kill();
+    cluster[2].kill();
+    cluster[3].linked_to(1, false).await;
+    cluster[3].linked_to(2, false).await;
+    assert_eq!(cluster[3].get("/elections?prefix=job/").await.0, 503);
+}

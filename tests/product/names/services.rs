@@ -112,6 +112,18 @@ async fn a_sidecar_and_a_caller_use_only_the_names_of_their_certificates() {
 }
 
 #[tokio::test]
+async fn a_stranger_can_list_an_election_whose_name_looks_like_a_shard_s() {
+    let mut cluster = secured(&["team"]).await;
+    let public = free_address();
+    cluster[4].set("election", "team/1").set("grpc-public", public.replace("127.0.0.1", "0.0.0.0"));
+    let cluster = start(cluster).await;
+    cluster[4].leader_above(0).await;
+    let (code, text) = output(&mut electd(["list", "--endpoint", &public])).await;
+    assert_eq!(code, 0, "{text}");
+    assert_contains(&text, &["team/1", "node-4"]);
+}
+
+#[tokio::test]
 async fn an_intruder_can_neither_use_nor_see_other_names_nor_pose_as_their_holder() {
     let cluster = start(secured(&["orders", "billing"]).await).await;
     let billing = cluster[5].leader_above(0).await;
