@@ -105,7 +105,7 @@ def objects(space):
     accepted(space, persistence={"size": "0.5Gi"}, **wrapped(securityContext={"privileged": True}))
     with tempfile.TemporaryDirectory() as work:
         chart = shutil.copytree(CHART, Path(work) / "electd")
-        about = (chart / "Chart.yaml").read_text().replace("0.1.0", "0.1.0+0123456789ab" + "c" * 50)
+        about = (chart / "Chart.yaml").read_text().replace("-dev", "-dev+0123456789ab" + "c" * 50)
         (chart / "Chart.yaml").write_text(about)
         accepted(space, chart=chart)
 

@@ -219,7 +219,7 @@ networkPolicy:
 monitoring:
   # Adds a PodMonitor.
   podMonitor: false
-  # Adds the alerts. They cover every election, so one release with them is enough.
+  # Adds the alerts. All cover every election but `ElectdAbsent`, which covers only this release.
   prometheusRule: false
   # Adds a Grafana dashboard, which covers every election too.
   dashboard: false

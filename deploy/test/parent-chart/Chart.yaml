@@ -3,4 +3,4 @@ apiVersion: v2
 name: shop
 version: 1.0.0
 dependencies:
-  - {name: electd, version: 0.1.0, repository: "file://../../helm/electd"}
+  - {name: electd, version: 0.2.0-dev, repository: "file://../../helm/electd"}

@@ -12,66 +12,88 @@ never changes the voters. After a change, the old list stays until an upgrade fi
 {{- end }}
 
 {{- define "electd.findLists" -}}
-{{- $wanted := int (default (and (eq .Values.layout "statefulset") (eq (int .Values.replicas) 1) | ternary 1 3) .Values.voters) -}}
-{{- $declared := int .Values.previousVoters -}}
-{{- $current := include "electd.listOf" (list . $wanted) | fromJson -}}
-{{- $previous := dict -}}
-{{- if and $declared (ne $declared $wanted) }}{{ $previous = include "electd.listOf" (list . $declared) | fromJson }}{{ end -}}
-{{- if include "electd.isGuest" . -}}
-  {{- $current = dict "pods" 0 "witnesses" 0 -}}
-{{- else -}}
-  {{- $claims := include "electd.claims" . | fromJsonArray -}}
+{{- $lists := dict "current" (dict "pods" 0 "witnesses" 0) "previous" dict -}}
+{{- if not (include "electd.isGuest" .) -}}
+  {{- $lists = include "electd.askedLists" . | fromJson -}}
   {{- $installed := include "electd.installed" . | fromJson -}}
-  {{- $old := "" -}}
-  {{- if .Release.IsInstall -}}
-    {{- $reused := list -}}
-    {{- $needed := include "electd.podNames" (list . $current) | fromJsonArray -}}
-    {{- range $needed }}{{ if has (print "electd-data-" .) $claims }}{{ $reused = append $reused . }}{{ end }}{{ end -}}
-    {{- $old = printf ". An earlier install has left these claims: %s. To start afresh, delete them, and see \"Epochs and lost state files\" in docs/troubleshooting.md" (join ", " $claims) -}}
-    {{- if not $reused -}}
-      {{- $installed = dict -}}
-      {{- /* With neither volumes nor a running release, there are no voters to change from. */ -}}
-      {{- $isRunning := lookup "v1" "Service" .Release.Namespace (include "electd.peerService" .) -}}
-      {{- if and (not (or $claims $isRunning)) (include "electd.seesCluster" .) }}{{ $previous = dict }}{{ end -}}
-    {{- else if not (or $installed $declared) -}}
-      {{- /* Guests of a StatefulSet have claims too, so theirs do not show who voted. */ -}}
-      {{- $isUnclear := gt (len $claims) (ne .Values.layout "statefulset" | ternary (len $needed) 1) -}}
-      {{- if or (lt (len $reused) (len $needed)) (and $isUnclear (not .Values.voters)) -}}
-        {{- fail (print "the volumes may be those of other voters; set `voters` and `replicas` as they were" $old) -}}
-      {{- end -}}
-    {{- end -}}
+  {{- if and .Release.IsInstall (not (include "electd.reusesClaims" (list . $lists.current $installed))) -}}
+    {{- $installed = dict -}}
+    {{- /* With neither volumes nor a running release, there are no voters to change from. */ -}}
+    {{- $hasPast := or (include "electd.claims" . | fromJsonArray) (lookup "v1" "Service" .Release.Namespace (include "electd.peerService" .)) -}}
+    {{- if and (not $hasPast) (include "electd.seesCluster" .) }}{{ $_ := set $lists "previous" dict }}{{ end -}}
   {{- end -}}
-  {{- if and (not $installed) $previous.witnesses (eq .Values.layout "statefulset") -}}
+  {{- $isStatefulSet := eq .Values.layout "statefulset" -}}
+  {{- if $installed -}}
+    {{- $lists = include "electd.listsAfter" (list . $installed $lists.current) | fromJson -}}
+  {{- else if and $isStatefulSet $lists.previous.witnesses -}}
     {{- fail "previousVoters cannot tell which pods voted if `replicas` is below it; lower `replicas` only after the change" -}}
   {{- end -}}
-  {{- with $installed -}}
-    {{- if and .ensemble (ne .ensemble (include "electd.ensemble" $)) -}}
-      {{- fail (printf "these voters are named %s, and cannot be renamed; set `election` to that%s" .ensemble $old) -}}
-    {{- end -}}
-    {{- $size := add .current.pods .current.witnesses -}}
-    {{- $before := add (.previous).pods (.previous).witnesses -}}
-    {{- $isChanging := and .previous (not (include "electd.hasFinished" (list $ .))) -}}
-    {{- if or (not $.Values.voters) (eq $wanted $size) -}}
-      {{- $current = .current -}}
-      {{- $previous = or $isChanging (eq $declared $before) | ternary .previous dict -}}
-    {{- else if not .ensemble -}}
-      {{- fail (printf "voters of 0.1.0 cannot change their list; upgrade with voters=%d first" $size) -}}
-    {{- else if not $isChanging -}}
-      {{- $previous = .current -}}
-    {{- else if and (eq $wanted $before) $.Values.persistence.enabled -}}
-      {{- /* Only a state file knows whether it is too late to go back. */ -}}
-      {{- $current = .previous -}}
-      {{- $previous = .current -}}
-    {{- else -}}
-      {{- fail (printf "the change from %d to %d voters has not finished; wait until every voter is rolled out and ready, with voters=%d%s" $before $size $size $old) -}}
-    {{- end -}}
-  {{- end -}}
-  {{- $voting := max $current.pods $previous.pods -}}
-  {{- if and (ne .Values.layout "voters") (gt $voting (eq .Values.layout "statefulset" | ternary (int .Values.replicas) 0)) -}}
-    {{- fail (printf "%d of the application's pods vote, so it must stay a StatefulSet of that many or more; lower `voters` first, as \"Changing the voters\" in docs/chart.md says%s" $voting $old) -}}
+  {{- $voting := max $lists.current.pods $lists.previous.pods -}}
+  {{- if and (ne .Values.layout "voters") (gt $voting ($isStatefulSet | ternary (int .Values.replicas) 0)) -}}
+    {{- fail (printf "%d of the application's pods vote, so it must stay a StatefulSet of that many or more; lower `voters` first, as \"Changing the voters\" in docs/chart.md says%s" $voting (include "electd.claimsHint" .)) -}}
   {{- end -}}
 {{- end -}}
-{{ dict "current" $current "previous" $previous | toJson }}
+{{ toJson $lists }}
+{{- end }}
+
+{{/* The lists by the values alone. */}}
+{{- define "electd.askedLists" -}}
+{{- $usual := and (eq .Values.layout "statefulset") (eq (int .Values.replicas) 1) | ternary 1 3 -}}
+{{- $lists := dict "current" (include "electd.listOf" (list . (int (default $usual .Values.voters))) | fromJson) "previous" dict -}}
+{{- with int .Values.previousVoters }}{{ $_ := set $lists "previous" (include "electd.listOf" (list $ .) | fromJson) }}{{ end -}}
+{{ toJson $lists }}
+{{- end }}
+
+{{/* Takes (list CONTEXT INSTALLED LIST), and gives the lists that lead from what is installed to that one. */}}
+{{- define "electd.listsAfter" -}}
+{{- $ := first . -}}
+{{- $asked := last . -}}
+{{- $wanted := add $asked.pods $asked.witnesses -}}
+{{- $hint := include "electd.claimsHint" $ -}}
+{{- with index . 1 -}}
+  {{- if and .ensemble (ne .ensemble (include "electd.ensemble" $)) -}}
+    {{- fail (printf "these voters are named %s, and cannot be renamed; set `election` to that%s" .ensemble $hint) -}}
+  {{- end -}}
+  {{- $size := add .current.pods .current.witnesses -}}
+  {{- $before := add (.previous).pods (.previous).witnesses -}}
+  {{- $isChanging := and .previous (not (include "electd.hasFinished" (list $ .))) -}}
+  {{- if or (not $.Values.voters) (eq $wanted $size) -}}
+    {{- dict "current" .current "previous" (or $isChanging (eq (int $.Values.previousVoters) $before) | ternary .previous dict) | toJson -}}
+  {{- else if not .ensemble -}}
+    {{- fail (printf "voters of 0.1.0 cannot change their list; upgrade with voters=%d first" $size) -}}
+  {{- else if not $isChanging -}}
+    {{- dict "current" $asked "previous" .current | toJson -}}
+  {{- else if and (eq $wanted $before) $.Values.persistence.enabled -}}
+    {{- /* Only a state file knows whether it is too late to go back. */ -}}
+    {{- dict "current" .previous "previous" .current | toJson -}}
+  {{- else -}}
+    {{- fail (printf "the change from %d to %d voters has not finished; wait until every voter is rolled out and ready, with voters=%d%s" $before $size $size $hint) -}}
+  {{- end -}}
+{{- end -}}
+{{- end }}
+
+{{/* Takes (list CONTEXT LIST INSTALLED). Not empty if one of those voters would get an earlier install's volume. */}}
+{{- define "electd.reusesClaims" -}}
+{{- $ := first . -}}
+{{- $claims := include "electd.claims" $ | fromJsonArray -}}
+{{- $needed := include "electd.podNames" (initial .) | fromJsonArray -}}
+{{- $reused := list -}}
+{{- range $needed }}{{ if has (print "electd-data-" .) $claims }}{{ $reused = append $reused . }}{{ end }}{{ end -}}
+{{- if and $reused (not (or (last .) (int $.Values.previousVoters))) -}}
+  {{- /* Guests of a StatefulSet have claims too, so theirs do not show who voted. */ -}}
+  {{- $isUnclear := gt (len $claims) (ne $.Values.layout "statefulset" | ternary (len $needed) 1) -}}
+  {{- if or (lt (len $reused) (len $needed)) (and $isUnclear (not $.Values.voters)) -}}
+    {{- fail (print "the volumes may be those of other voters; set `voters` and `replicas` as they were" (include "electd.claimsHint" $)) -}}
+  {{- end -}}
+{{- end -}}
+{{ if $reused }}yes{{ end }}
+{{- end }}
+
+{{/* Ends a refusal, if claims are the cause. */}}
+{{- define "electd.claimsHint" -}}
+{{- with include "electd.claims" . | fromJsonArray -}}
+. An earlier install has left these claims: {{ join ", " . }}. To start afresh, delete them, and see "Epochs and lost state files" in docs/troubleshooting.md
+{{- end -}}
 {{- end }}
 
 {{/* Takes (list CONTEXT COUNT). */}}
