@@ -25,10 +25,13 @@ def run(*words, stdin=None, check=True):
 
 def eventually(what, probe):
     give_up = time.monotonic() + PATIENCE
-    while not (found := probe()):
+    while True:
+        began = time.monotonic()
+        if found := probe():
+            return found
         assert time.monotonic() < give_up, f"timed out waiting for {what}"
-        time.sleep(0.1)
-    return found
+        # A probe that starts kubectl is dear, and would starve the pods that it waits for.
+        time.sleep(min(max(0.1, time.monotonic() - began), 1))
 
 
 def is_ready(pod):
@@ -37,16 +40,22 @@ def is_ready(pod):
     return ready and "deletionTimestamp" not in pod["metadata"]
 
 
+def has_node(pod):
+    spec = json.dumps(pod["spec"])
+    return "electd-http" in spec or '"name": "electd"' in spec
+
+
 class Namespace:
     """One scenario's own, under the restricted Pod Security level.
 
-    A referee asks each of its electd pods continuously, through the API server's proxy.
+    A referee asks each of its electd pods continuously.
     """
 
     def __init__(self, name, options):
         self.name, self.options = f"electd-e2e-{name}", options
         self.expects_leader, self.began = True, time.monotonic()
         self.api = f"{options.proxy}/api/v1/namespaces/{self.name}"
+        self.addresses = {}  # By pod.
         self.states = {}  # By pod: when it was last asked with success, and its answer.
         self.claims = []  # When a pod answered "leader".
         self.leaders = {}  # By epoch.
@@ -83,12 +92,12 @@ class Namespace:
     def helm(self, *words, **options):
         return run("helm", "--namespace", self.name, *words, **options)
 
-    def fetch(self, path, timeout=20):
-        with OPENER.open(f"{self.api}/{path}", timeout=timeout) as answer:
+    def fetch(self, path):
+        with OPENER.open(f"{self.api}/{path}", timeout=20) as answer:
             return answer.read()
 
-    def get(self, path, timeout=20):
-        return json.loads(self.fetch(path, timeout))
+    def get(self, path):
+        return json.loads(self.fetch(path))
 
     def object(self, name):
         return json.loads(self.kubectl("get", name, "-ojson"))
@@ -115,11 +124,7 @@ class Namespace:
 
     def members(self):
         """The pods that run an electd node."""
-
-        def has_node(spec):
-            return "electd-http" in json.dumps(spec) or '"name": "electd"' in json.dumps(spec)
-
-        return {name: pod for name, pod in self.pods().items() if has_node(pod["spec"])}
+        return {name: pod for name, pod in self.pods().items() if has_node(pod)}
 
     def ip(self, pod):
         return self.pods()[pod]["status"].get("podIP")
@@ -129,20 +134,26 @@ class Namespace:
         return [json.loads(line) for line in lines]
 
     def _find_pods(self):
-        askers = {}
-        while not self.closed.wait(0.25):
-            self.present = {n for n, pod in self.members().items() if pod["status"].get("podIP")}
-            for pod in self.present:
-                if pod not in askers or not askers[pod].is_alive():
-                    askers[pod] = threading.Thread(target=self._ask, args=[pod], daemon=True)
-                    askers[pod].start()
+        with OPENER.open(f"{self.api}/pods?watch=1") as events:
+            for event in map(json.loads, events):
+                pod = event["object"]
+                name, address = pod["metadata"]["name"], pod["status"].get("podIP")
+                if event["type"] == "DELETED" or not address:
+                    self.addresses.pop(name, None)
+                elif has_node(pod) and self.addresses.get(name) != address:
+                    self.addresses[name] = address
+                    threading.Thread(target=self._ask, args=[name, address], daemon=True).start()
 
-    def _ask(self, pod):
-        while pod in self.present and not self.closed.wait(0.1):
+    def _ask(self, pod, address):
+        server = f"{self.api}/pods/{pod}:4040/proxy"
+        if self.options.direct:
+            server = f"http://{address}:4040"
+        while self.addresses.get(pod) == address and not self.closed.wait(0.1):
             with self.lock:
                 seen, asked = max(self.leaders, default=0), time.monotonic()
             try:
-                state = self.get(f"pods/{pod}:4040/proxy/state", timeout=1)
+                with OPENER.open(f"{server}/state", timeout=1) as answer:
+                    state = json.load(answer)
             except (OSError, HTTPException):
                 continue
             with self.lock:

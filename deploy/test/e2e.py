@@ -48,6 +48,9 @@ def main():
     parser.add_argument("--released", default="localhost/electd:released")
     parser.add_argument("--electd", default="electd", help="a binary that runs here")
     parser.add_argument("--nft", default="nft", help="the command that runs nft on the node")
+    parser.add_argument(
+        "--direct", action="store_true", help="pods can be reached without the API server"
+    )
     parser.add_argument("--jobs", type=int, default=4, help="scenarios at once")
     options = parser.parse_args()
 

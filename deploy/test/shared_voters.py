@@ -91,14 +91,19 @@ def two_services(voters):
 
 
 def shards(voters, space):
-    script = 'echo "works $ELECTD_SHARD $ELECTD_EPOCH"; exec sleep 3600'
-    container = {"image": space.options.programs, "command": ["sh", "-c", script]}
+    container = {
+        "image": space.options.programs,
+        # It sleeps for the sum of those, and `ps` shows them.
+        "command": ["sh", "-c", "exec sleep $ELECTD_SHARD $ELECTD_EPOCH"],
+        "resources": {"requests": {"cpu": "100m"}},
+    }
     workload = {"mode": "sharded", "shards": 64, "container": container}
     join(voters, space, "orders", layout="deployment", replicas=2, workload=workload)
     highest = {}
 
     def step(text, replicas):
         def holders():
+            """Once they are even, and each pod runs a copy for just what it holds."""
             pods = space.members()
             if len(pods) != replicas or not all(map(is_ready, pods.values())):
                 return None
@@ -106,20 +111,21 @@ def shards(voters, space):
             held = json.loads(voters.kubectl(*listing))["leaderships"]
             shares = Counter(entry["leader"]["name"] for entry in held)
             is_even = len(held) == 64 and max(shares.values()) - min(shares.values()) <= 1
-            return is_even and shares.keys() == pods.keys() and held
+            if not is_even or shares.keys() != pods.keys():
+                return None
+            copies = [
+                (pod, f"orders/{shard}", int(epoch))
+                for pod in pods
+                for shard, epoch in re.findall(
+                    r"^sleep (\d+) (\d+)$",
+                    space.kubectl("exec", pod, "-c", "application", "--", "ps", "-o", "args"),
+                    re.MULTILINE,
+                )
+            ]
+            holds = [(e["leader"]["name"], e["election"], e["epoch"]) for e in held]
+            return sorted(copies) == sorted(holds) and held
 
-        held = eventually(f"64 shards on {replicas} replicas", holders)
-        for pod in space.members():
-            own = [entry for entry in held if entry["leader"]["name"] == pod]
-            lines = {f"works {e['election'].split('/')[1]} {e['epoch']}" for e in own}
-
-            def runs_just_those(pod=pod, lines=lines):
-                log = space.kubectl("logs", pod, "-c", "application").splitlines()
-                find = ["sh", "-c", "pidof sleep || true"]  # It fails until the first has started.
-                copies = space.kubectl("exec", pod, "-c", "application", "--", *find)
-                return lines <= set(log) and len(copies.split()) == len(lines)
-
-            eventually(f"the copies on {pod}", runs_just_those)
+        held = eventually(f"64 shards and their copies on {replicas} replicas", holders)
         for entry in held:
             now = (entry["epoch"], entry["leader"]["name"])
             last = highest.get(entry["election"], (0, ""))

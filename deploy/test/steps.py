@@ -58,10 +58,13 @@ def start_pod(space, name, *arguments):
 
 
 def await_log(space, pod, text, container=None):
-    def log():
-        return space.kubectl("logs", pod, "-c", container or pod, check=False)
+    def is_logged():
+        try:
+            return text.encode() in space.fetch(f"pods/{pod}/log?container={container or pod}")
+        except OSError:  # It has not started.
+            return False
 
-    eventually(f"{text!r} in the log of {pod}", lambda: text in log())
+    eventually(f"{text!r} in the log of {pod}", is_logged)
 
 
 def await_leader_service(space, leader, service="web-electd-leader"):
