@@ -21,7 +21,7 @@ services:
     image: localhost/electd:dev
     build: {context: .., dockerfile: deploy/Dockerfile}
     profiles: [setup]
-    command: [certs, --out, /data]
+    command: [certs, --out, /data, --discard-ca-key]
     volumes: ["certs:/data"]
   node-1:
     <<: *node
