@@ -134,15 +134,20 @@ class Namespace:
         return [json.loads(line) for line in lines]
 
     def _find_pods(self):
-        with OPENER.open(f"{self.api}/pods?watch=1") as events:
-            for event in map(json.loads, events):
-                pod = event["object"]
-                name, address = pod["metadata"]["name"], pod["status"].get("podIP")
-                if event["type"] == "DELETED" or not address:
-                    self.addresses.pop(name, None)
-                elif has_node(pod) and self.addresses.get(name) != address:
-                    self.addresses[name] = address
-                    threading.Thread(target=self._ask, args=[name, address], daemon=True).start()
+        try:
+            with OPENER.open(f"{self.api}/pods?watch=1&timeoutSeconds=3600") as events:
+                for event in map(json.loads, events):
+                    self._follow(event["object"], is_gone=event["type"] == "DELETED")
+        finally:
+            self.violations.append("the referee no longer hears of new pods")
+
+    def _follow(self, pod, is_gone):
+        name, address = pod["metadata"]["name"], pod["status"].get("podIP")
+        if is_gone or not address:
+            self.addresses.pop(name, None)
+        elif has_node(pod) and self.addresses.get(name) != address:
+            self.addresses[name] = address
+            threading.Thread(target=self._ask, args=[name, address], daemon=True).start()
 
     def _ask(self, pod, address):
         server = f"{self.api}/pods/{pod}:4040/proxy"

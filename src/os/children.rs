@@ -126,15 +126,15 @@ pub fn start_without_waiting(
     }
 }
 
-/// Has the child call `tell` with its id. This process must have no other thread when it starts the command.
+/// Has the child call `tell` with its id, and go on only if that succeeds. This process must have
+/// no other thread when it starts the command.
 #[expect(unsafe_code, reason = "it must be told between fork and exec")]
-pub fn tell_id(command: &mut Command, tell: impl Fn(i32) + Send + Sync + 'static) {
-    let tell = move || {
-        tell(std::process::id() as i32);
-        Ok(())
-    };
+pub fn tell_id(
+    command: &mut Command,
+    tell: impl Fn(i32) -> io::Result<()> + Send + Sync + 'static,
+) {
     // SAFETY: `tell` may allocate, since no other thread can hold a lock at the fork.
-    unsafe { command.pre_exec(tell) };
+    unsafe { command.pre_exec(move || tell(std::process::id() as i32)) };
 }
 
 /// Makes the command's process group the foreground one of the terminal on standard input.

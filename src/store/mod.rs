@@ -7,7 +7,7 @@ use std::{
     fs::{self, File, TryLockError},
     io::{
         self,
-        ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem},
+        ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported},
         Read, Write,
     },
     net::IpAddr,
@@ -151,11 +151,13 @@ impl Store {
         let mut new = AtomicWriteFile::open(&path)?;
         new.write_all(&bytes)?;
         new.commit()?;
-        // The directory itself may be new, though hardly in a parent that is closed or read-only.
+        // The directory itself may be new, though hardly in a parent that allows no flush.
         match File::open(self.directory.join("..")).and_then(|parent| parent.sync_all()) {
             Err(error)
-                if matches!(error.kind(), PermissionDenied | InvalidInput | ReadOnlyFilesystem) => {
-            }
+                if matches!(
+                    error.kind(),
+                    PermissionDenied | InvalidInput | ReadOnlyFilesystem | Unsupported
+                ) => {}
             flushed => flushed?,
         }
         self.file = Some(File::options().write(true).open(&path)?);

@@ -83,8 +83,8 @@ impl Deadline {
 /// From the keeper to `run`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub(super) enum Report {
-    /// With the program's id, which is also its group's. That process sends this itself, before any
-    /// of the program's code runs, since the keeper may freeze before it says more.
+    /// With the program's id, which is also its group's. That process sends this itself, since the
+    /// keeper may freeze before it says more. If it cannot, it runs none of the program's code.
     Forked(i32),
     Started,
     /// With a shell's status for that, and the reason.
@@ -157,10 +157,12 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     }
 
     pub fn send_with(&self, message: Out, passed: Option<&OwnedFd>) {
+        self.try_send(message, passed).unwrap_or_else(|_| self.end());
+    }
+
+    pub fn try_send(&self, message: Out, passed: Option<&OwnedFd>) -> io::Result<()> {
         let bytes = serde_json::to_vec(&message).expect("these types have a JSON form");
-        if descriptors::send(&self.0, &bytes, passed).is_err() {
-            self.end();
-        }
+        Ok(descriptors::send(&self.0, &bytes, passed)?)
     }
 
     pub fn end(&self) {

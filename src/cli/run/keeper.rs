@@ -213,7 +213,7 @@ impl Keeper {
         let own = start.variables().into_iter().map(|(name, value)| (name, Some(value)));
         children::set_variables(&mut command, addressed.chain(own).collect());
         let run = self.run.clone();
-        children::tell_id(&mut command, move |id| run.send(Report::Forked(id)));
+        children::tell_id(&mut command, move |id| run.try_send(Report::Forked(id), None));
         if start.in_foreground {
             children::start_in_foreground(&mut command);
         }

@@ -81,6 +81,14 @@ impl Kept {
         std::iter::from_fn(|| self.channel.get_ref().receive().ok())
     }
 
+    /// For when none has been heard yet. Unless this gives [`Report::Forked`], no program will start.
+    pub fn first_report_or_never(&self) -> Option<Report> {
+        self.unread_reports().next().or_else(|| {
+            self.cut_off();
+            self.unread_reports().next()
+        })
+    }
+
     /// Both ends then see the other as gone, and so kill the program.
     pub fn cut_off(&self) {
         self.channel.get_ref().end();

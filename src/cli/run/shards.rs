@@ -58,6 +58,9 @@ impl Runner {
         // Once it is ending: the way to exit if no copy has one, and the first bad exit of a copy.
         let (mut ending, mut worst) = (None, None);
         while ending.is_none() || !copies.is_empty() {
+            if ending.is_some() {
+                starts.close();
+            }
             tokio::select! {
                 biased;
                 Ok(mut received) = self.next_signal() => {
@@ -140,7 +143,7 @@ impl Runner {
         self.starting = tokio::select! {
             biased;
             () = guard.stop_requested() => return None,
-            place = starts.acquire_owned() => place.ok(),
+            place = starts.acquire_owned() => Some(place.ok()?),
         };
         // What was sent meanwhile was meant for running copies.
         self.relayed = self.relayed.map(|relayed| relayed.resubscribe());

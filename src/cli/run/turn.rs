@@ -201,10 +201,10 @@ impl<'a> Turn<'a> {
 
     /// The guard is kept meanwhile, so the node does not let go while anything survives.
     async fn kill(&mut self, why: Why) {
-        // After a freeze, the grant's end may be noticed before the first report.
-        if self.program.is_none() {
-            let first = self.keeper.unread_reports().next();
-            first.map(|report| self.reported(report));
+        if self.program.is_none()
+            && let Some(report) = self.keeper.first_report_or_never()
+        {
+            self.reported(report);
         }
         // At once, since it takes no time. A program that has ended may have lost its id.
         if let Some(group) = self.program.filter(|_| self.exit.is_none() && why != Why::Alone) {
@@ -215,7 +215,7 @@ impl<'a> Turn<'a> {
         if self.exit.is_none() {
             self.exit = self.unheard_exit();
             if self.exit.is_some() {
-                return;
+                return self.runner.has_started.set(true);
             }
         }
         let reason = match why {

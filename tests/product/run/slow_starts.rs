@@ -2,27 +2,35 @@
 
 use std::process::Command;
 
-use super::{PLAIN, alone, working};
-use crate::harness::{Node, Process, binary, eventually, until};
+use super::{PLAIN, working};
+use crate::harness::{Cluster, Node, Process, binary, eventually, until};
+
+/// Its lease is below the delays, and above any stall of the machine.
+fn patient() -> Cluster {
+    let mut cluster = Cluster::new(1, 0);
+    cluster[1].set("candidate", "campaign").set("lease", "3s").start();
+    cluster
+}
 
 /// `run` on one core. Those system calls return late, in it and in all that it starts.
 fn slowed(node: &Node, calls: &str, milliseconds: u32, words: &[&str]) -> Process {
+    let core = rustix::thread::sched_getcpu().to_string();
     let mut command = Command::new("strace");
     command.args(["-DDfqq", "--output=/dev/null", &format!("--trace={calls}")]);
     command.arg(format!("--inject={calls}:delay_exit={milliseconds}ms"));
-    command.args(["taskset", "1", &binary(), "run", "--endpoint", &node.flags["grpc"]]);
+    command.args(["taskset", "-c", &core, &binary(), "run", "--endpoint", &node.flags["grpc"]]);
     Process::start(command.args(words))
 }
 
 #[tokio::test]
 #[ignore = "needs strace"]
 async fn a_health_check_that_is_slow_to_start_costs_no_grant() {
-    let cluster = alone();
+    let cluster = patient();
     let checked = cluster.path("checked");
     let check = format!("--health-command=touch {}", checked.display());
     // Only a check has its input and output replaced.
     let words = [&*check, "--health-timeout=30s", "sh", "-c", PLAIN];
-    let run = slowed(&cluster[1], "/^dup[23]", 1_000, &words);
+    let run = slowed(&cluster[1], "/^dup[23]", 2_000, &words);
     let (epoch, _) = working(&run, 0).await;
     until("a check", async || checked.exists()).await;
     assert_eq!(cluster[1].state().await.epoch, epoch, "{}", run.log());
@@ -31,8 +39,8 @@ async fn a_health_check_that_is_slow_to_start_costs_no_grant() {
 #[tokio::test]
 #[ignore = "needs strace"]
 async fn a_program_that_finishes_before_its_keeper_can_tell_of_it_is_not_run_again() {
-    let cluster = alone();
-    let mut run = slowed(&cluster[1], "clone", 2_000, &["sh", "-c", "echo working; exit 7"]);
+    let cluster = patient();
+    let mut run = slowed(&cluster[1], "clone", 4_000, &["sh", "-c", "echo working; exit 7"]);
     assert_eq!(run.exit_code().await, 7);
     assert_eq!(run.log().matches("working").count(), 1);
 }
@@ -40,8 +48,8 @@ async fn a_program_that_finishes_before_its_keeper_can_tell_of_it_is_not_run_aga
 #[tokio::test]
 #[ignore = "needs strace"]
 async fn a_keeper_that_is_slow_to_start_goes_by_the_latest_grant() {
-    let cluster = alone();
-    let run = slowed(&cluster[1], "timer_create", 2_000, &["sh", "-c", PLAIN]);
+    let cluster = patient();
+    let run = slowed(&cluster[1], "timer_create", 4_000, &["sh", "-c", PLAIN]);
     working(&run, 0).await;
     assert_eq!(run.log().matches("starting the program").count(), 1, "{}", run.log());
 }
@@ -49,7 +57,7 @@ async fn a_keeper_that_is_slow_to_start_goes_by_the_latest_grant() {
 #[tokio::test]
 #[ignore = "needs strace"]
 async fn copies_start_one_after_another() {
-    let cluster = alone();
+    let cluster = patient();
     let words = ["--election=group", "--shards=16", "sh", "-c", PLAIN];
     let run = slowed(&cluster[1], "timer_create", 300, &words);
     let begun = eventually("the first copy", async || {
