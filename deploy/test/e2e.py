@@ -18,7 +18,7 @@ import shared_voters
 from cluster import Namespace
 
 # The longest come first.
-SCENARIOS = {
+FIRST = {
     "statefulset": (own_voters.lifecycle, "statefulset"),
     "shared": (shared_voters.two_services,),
     "programs": (shared_voters.programs,),
@@ -32,12 +32,18 @@ SCENARIOS = {
     "one-replica": (own_voters.one_replica,),
     "two-replicas": (own_voters.two_replicas,),
     "budget": (own_voters.budget,),
+}
+# Starting many copies can starve other pods for a lease. So that comes afterwards, beside the
+# scenarios to which a change of leader is no fault.
+LATER = {
+    "sharded": (shared_voters.sharded,),
     "plain-statefulset": (own_voters.plain_manifest, "statefulset.yaml", 3),
     "plain-deployment": (own_voters.plain_manifest, "deployment.yaml", 6),
     "named-templates": (own_voters.named_templates,),
     "objects": (rendering.objects,),
     "scheduling": (rendering.scheduling,),
 }
+SCENARIOS = FIRST | LATER
 
 
 def main():
@@ -71,8 +77,11 @@ def main():
     ) as proxy:
         try:
             options.proxy = "http://" + proxy.stdout.readline().split()[-1]
+            outcomes = []
             with ThreadPoolExecutor(options.jobs) as pool:
-                outcomes = list(pool.map(passes, options.scenarios))
+                for is_later in (False, True):
+                    names = [name for name in options.scenarios if (name in LATER) == is_later]
+                    outcomes += pool.map(passes, names)
         finally:
             proxy.terminate()
     print(f"{outcomes.count(True)} passed, {outcomes.count(False)} failed")

@@ -95,7 +95,6 @@ def shards(voters, space):
         "image": space.options.programs,
         # It sleeps for the sum of those, and `ps` shows them.
         "command": ["sh", "-c", "exec sleep $ELECTD_SHARD $ELECTD_EPOCH"],
-        "resources": {"requests": {"cpu": "100m"}},
     }
     workload = {"mode": "sharded", "shards": 64, "container": container}
     join(voters, space, "orders", layout="deployment", replicas=2, workload=workload)
@@ -230,9 +229,14 @@ def programs(voters):
     start_voters(voters)
     for name, scenario, *arguments in [
         ("jobs", jobs),
-        ("shards", shards),
         ("redis", redis, False),
         ("primary", redis, True),
     ]:
         with voters.sibling(name) as space:
             scenario(voters, space, *arguments)
+
+
+def sharded(voters):
+    start_voters(voters)
+    with voters.sibling("shards") as space:
+        shards(voters, space)
