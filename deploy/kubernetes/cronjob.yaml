@@ -43,6 +43,8 @@ spec:
                 - --
               # Your command goes here.
               args: [sh, -c, 'echo "begins in epoch $ELECTD_EPOCH"; sleep 5; echo ends']
+              # Add what the program needs. With no request, a busy host can starve `run` until the lock is lost.
+              resources: {requests: {cpu: 10m}}
               securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
               volumeMounts:
                 - {name: electd-binary, mountPath: /.electd, readOnly: true}

@@ -120,6 +120,8 @@ spec:
             exec: {command: [sh, -c, "redis-cli INFO replication | grep -q -e ^role:master -e ^master_link_status:up"]}
             periodSeconds: 2
           livenessProbe: {httpGet: {path: /livez, port: 4040}, timeoutSeconds: 6}
+          # Add what Redis needs. With no request, a busy host can starve `supervise` until it fails over.
+          resources: {requests: {cpu: 10m}}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           volumeMounts:
             - {name: data, mountPath: /data}
