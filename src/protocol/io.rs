@@ -20,6 +20,13 @@ pub struct Connection {
     pub dialled: bool,
 }
 
+impl Connection {
+    /// A ZooKeeper server with a smaller id only wants to be called back, and hangs up.
+    pub(super) fn may_ask_for_call_back(self, me: NodeId) -> bool {
+        !self.dialled && self.peer <= me
+    }
+}
+
 /// Why a connection is refused. A closed set, so that it can label a metric.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cause {

@@ -1,6 +1,6 @@
 //! What passes between an election and the applications that campaign for it.
 
-use super::{EndCause, Epoch, Obstacle, StreamId, Time};
+use super::{EndCause, Ending, Epoch, NodeId, Obstacle, StreamId, Time};
 
 /// Stands for a set of grants, and so for an instant that renewals keep moving. Very many
 /// leaderships share one, which is why holding them costs nothing.
@@ -16,6 +16,17 @@ pub struct Offer {
     pub backing: BackingId,
     /// Set while a handover is waiting: no grant reaches past it.
     pub drain_until: Option<Time>,
+}
+
+/// This leadership is to end, as soon as the application has stopped.
+#[derive(Clone, Debug)]
+pub struct Handover {
+    pub ending: Ending,
+    pub successor: Option<NodeId>,
+    /// No grant reaches past this.
+    pub drain_until: Time,
+    /// Readers have seen it end already.
+    pub is_hidden: bool,
 }
 
 /// What an application has said of how up to date it is.

@@ -6,7 +6,9 @@ use super::{
     Step,
     peers::{Known, Peers},
 };
-use crate::protocol::{Ending, Message, NodeId, Release, Tenure, Time, lease::Claimant};
+use crate::protocol::{
+    Ending, Message, NodeId, Release, Tenure, Time, lease::Claimant, offer::Handover,
+};
 
 #[derive(Debug)]
 pub enum Role {
@@ -30,17 +32,6 @@ pub enum Basis {
     Appointment(Time),
     /// See `Node::claim_on_a_whim`.
     Whim,
-}
-
-/// This leadership is to end, as soon as the application has stopped.
-#[derive(Clone, Debug)]
-pub struct Handover {
-    pub ending: Ending,
-    pub successor: Option<NodeId>,
-    /// No grant reaches past this.
-    pub drain_until: Time,
-    /// Readers have seen it end already.
-    pub is_hidden: bool,
 }
 
 impl Role {

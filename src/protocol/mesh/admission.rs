@@ -36,8 +36,7 @@ impl Admission {
         (address, service): (IpAddr, Option<Name>),
         outputs: &mut Outputs,
     ) {
-        // A ZooKeeper server with a smaller id only wants to be called back, and hangs up.
-        let greeted = connection.dialled || connection.peer > config.me.id;
+        let greeted = !connection.may_ask_for_call_back(config.me.id);
         if greeted {
             greet(now, config, connection, outputs);
             outputs.send(connection, Message::Vote(Notification::poll(config.me.id)));

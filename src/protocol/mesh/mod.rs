@@ -137,7 +137,7 @@ impl Mesh {
             )));
         }
         self.admission.open(now, &self.config, connection, (address, service), outputs);
-        if connection.dialled || connection.peer > self.config.me.id {
+        if !connection.may_ask_for_call_back(self.config.me.id) {
             self.dialer.opened(now.monotonic, connection.peer);
         }
     }

@@ -2,11 +2,11 @@
 
 use super::uplinks::Uplinks;
 use crate::protocol::{
-    Bid, Config, Ending, Epoch, Name, NodeId, Note, Obstacle, Output, Owner, Precedence, Rare,
-    Request, SessionNumber, StepDown, Time,
+    Bid, Config, Ending, Epoch, Name, Note, Obstacle, Output, Owner, Precedence, Rare, Request,
+    SessionNumber, StepDown, Time,
     ending::Circumstances,
     io::Outputs,
-    offer::{BackingId, Offer, Wish},
+    offer::{BackingId, Handover, Offer, Wish},
 };
 
 /// What the bidder lends to a candidacy for one step.
@@ -54,15 +54,6 @@ enum Basis {
     Votes,
     /// See `Node::claim_on_a_whim`. It lasts until then.
     Whim(Time),
-}
-
-#[derive(Debug)]
-struct Handover {
-    ending: Ending,
-    successor: Option<NodeId>,
-    drain_until: Time,
-    /// Readers have seen it end already.
-    is_hidden: bool,
 }
 
 #[derive(Debug)]
