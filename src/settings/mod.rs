@@ -13,6 +13,7 @@ use tracing::Level;
 pub use reference::{SETTINGS, Setting};
 pub use sources::Sources;
 use values::Values;
+pub(crate) use values::duration;
 pub use voters::Voter;
 pub(crate) use voters::as_guest_id;
 
@@ -158,11 +159,9 @@ impl Settings {
         }
         let http = values.get("http", values::address_or_off).flatten();
 
-        let lease = values.get("lease", |text| values::duration(text, LEASE_RANGE));
+        let lease = values.get("lease", |text| duration(text, LEASE_RANGE));
         let [drain_timeout, leave_timeout] = ["drain_timeout", "leave_timeout"].map(|key| {
-            values.get(key, |text| {
-                values::duration(text, Duration::ZERO..=Duration::from_secs(24 * 3600))
-            })
+            values.get(key, |text| duration(text, Duration::ZERO..=Duration::from_secs(24 * 3600)))
         });
         let epoch_floor = values.get("epoch_floor", values::epoch_floor).unwrap_or(0);
         let candidate = candidacy(values, zookeeper);

@@ -94,7 +94,8 @@ pub fn duration(text: &str, range: std::ops::RangeInclusive<Duration>) -> Result
     if range.contains(&duration) {
         Ok(duration)
     } else {
-        Err(format!("{text} is not between {:?} and {:?}", range.start(), range.end()))
+        let [least, most] = [*range.start(), *range.end()].map(humantime::format_duration);
+        Err(format!("{text} is not between {least} and {most}"))
     }
 }
 

@@ -98,7 +98,7 @@ fn each_wrong_value_is_named() {
         ("voters", "1=::1:3888", "IPv6 takes brackets"),
         ("voters", "1=localhost", "is not host:port"),
         ("voters", "1=0.0.0.0:1", "cannot be dialled"),
-        ("lease", "5ms", "not between 100ms and 60s"),
+        ("lease", "5ms", "not between 100ms and 1m"),
         ("grpc", "0.0.0.0:4041", "grpc_public"),
         ("grpc_public_tls", "true", "needs tls_cert"),
         ("candidate", "sometimes", "always, campaign, never"),

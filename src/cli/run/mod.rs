@@ -50,7 +50,7 @@ use crate::{
         },
         tripwire::{Fuse, Tripwire},
     },
-    settings::{GROUP_SHARDS, Logging},
+    settings::{self, GROUP_SHARDS, Logging},
     text::root_cause,
 };
 
@@ -95,11 +95,8 @@ struct Common {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
-    match humantime::parse_duration(&text.trim().to_lowercase()) {
-        Ok(duration) if duration <= Duration::from_secs(366 * 24 * 3600) => Ok(duration),
-        Ok(_) => Err("that is over a year".to_owned()),
-        Err(_) => Err("give a number with a unit, such as 500ms, 30s or 5m".to_owned()),
-    }
+    const YEAR: Duration = Duration::from_hours(8_766);
+    settings::duration(text.trim(), Duration::ZERO..=YEAR)
 }
 
 fn positive_duration(text: &str) -> Result<Duration, String> {

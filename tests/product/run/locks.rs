@@ -116,7 +116,8 @@ async fn its_own_guest_listens_only_where_it_is_told_to() {
 async fn flags_that_cannot_work_are_refused() {
     for (words, cause) in [
         (&["--once", "--shards=2"][..], "--shards"),
-        (&["--wait=5"], "a number with a unit"),
+        (&["--wait=5"], "has no unit; write 5ms or 5s"),
+        (&["--wait=2y"], "is not between 0s and 1year"),
         (&["--name=web"], "--voters"),
         (&["--voters=1=192.0.2.1:3888"], "allow_plaintext"),
         (&["--voters=one"], "is not id=host:port"),
