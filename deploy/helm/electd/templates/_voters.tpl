@@ -120,8 +120,13 @@ never changes the voters. After a change, the old list stays until an upgrade fi
 {{- end -}}
 {{- end }}
 
-{{/* The names of this release's own claims that exist, as JSON. */}}
+{{/* The names of this release's own claims that exist, as JSON. They are looked up once. */}}
 {{- define "electd.claims" -}}
+{{- if not (hasKey . "ElectdClaims") }}{{ $_ := set . "ElectdClaims" (include "electd.findClaims" .) }}{{ end -}}
+{{ .ElectdClaims }}
+{{- end }}
+
+{{- define "electd.findClaims" -}}
 {{- $names := list -}}
 {{- if and .Release.IsInstall .Values.persistence.enabled -}}
 {{- range (lookup "v1" "PersistentVolumeClaim" .Release.Namespace "").items -}}
