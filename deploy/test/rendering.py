@@ -1,6 +1,7 @@
 """What the chart renders, as the API server and the scheduler judge it. No pod of these runs."""
 
 import json
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -105,7 +106,9 @@ def objects(space):
     accepted(space, persistence={"size": "0.5Gi"}, **wrapped(securityContext={"privileged": True}))
     with tempfile.TemporaryDirectory() as work:
         chart = shutil.copytree(CHART, Path(work) / "electd")
-        about = (chart / "Chart.yaml").read_text().replace("-dev", "-dev+0123456789ab" + "c" * 50)
+        about = (chart / "Chart.yaml").read_text()
+        about, versions = re.subn(r"(?m)^(version|appVersion): .*", r"\g<0>+" + "c" * 62, about)
+        assert versions == 2
         (chart / "Chart.yaml").write_text(about)
         accepted(space, chart=chart)
 

@@ -130,13 +130,14 @@ impl Board {
                 .filter(|(topic, _)| is_leaderless(topic))
                 .for_each(|(_, slot)| touch(slot));
         }
-        if time() >= board.tidy_at {
-            self.tidy(board);
+        let now = time();
+        if now >= board.tidy_at {
+            self.tidy(board, now);
         }
     }
 
-    fn tidy(&self, board: &mut Published) {
-        let (now, is_crowded) = (time(), board.slots.count() > limits::TOPICS / 2);
+    fn tidy(&self, board: &mut Published, now: Time) {
+        let is_crowded = board.slots.count() > limits::TOPICS / 2;
         board.tidy_at = now + PATIENCE;
         let unread = board.slots.iter().filter(|(_, slot)| {
             slot.changes.is_closed() && (is_crowded || now >= slot.last_read + LINGER)
@@ -340,5 +341,27 @@ impl Subscription {
             }
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_topic_lingers_from_when_its_last_reader_left() {
+        let (board, topic) = (Arc::<Board>::default(), Topic::Name("a".into()));
+        let is_followed_at = |now| {
+            let published = &mut board.lock();
+            board.tidy(published, now);
+            published.slots.get(&topic).is_some()
+        };
+        let reader = board.subscribe(topic.clone()).unwrap();
+        let arrived = time();
+        assert!(is_followed_at(arrived + LINGER * 2));
+        while time() == arrived {}
+        drop(reader);
+        assert!(is_followed_at(arrived + LINGER));
+        assert!(!is_followed_at(time() + LINGER));
     }
 }

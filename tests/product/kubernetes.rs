@@ -252,6 +252,7 @@ async fn a_guest_s_secret_comes_from_the_voters_and_has_no_key_of_the_ca() {
         (format!("$electd certs --secret a --discard-ca-key | {guest}"), "has no ca.key"),
         (format!("{guest} </dev/null"), "is not a Secret"),
         (format!("{guest} --host INFRA <voters.json"), "another's rights"),
+        (format!("{guest} --host infra. <voters.json"), "another's rights"),
         (format!("{guest} --host blog.guest.infra <voters.json"), "another's rights"),
         (format!("{guest} --secret Orders <voters.json"), "in lower case"),
     ] {

@@ -1,6 +1,6 @@
 //! A rolling upgrade from the released commit, which `tests/build-released` builds.
 
-use std::process::Command;
+use std::{fs, path::Path, process::Command};
 
 use rustix::process::Signal;
 
@@ -42,6 +42,24 @@ async fn an_ensemble_rolls_from_the_release_with_handovers_and_failovers_among_m
             cluster[to].ready().await;
             epoch = cluster.agreed_above(epoch).await.1;
         }
+    }
+    referee.finish();
+}
+
+/// By the steps in CHANGELOG.md.
+#[tokio::test]
+#[ignore = "needs tests/build-released"]
+async fn an_ensemble_goes_back_to_the_release_and_its_epochs_still_rise() {
+    let mut cluster = Cluster::new(3, 0);
+    let referee = Referee::watch(&cluster);
+    let (_, mut epoch) = cluster.start().await;
+    for id in 1..=3 {
+        assert_eq!(cluster[id].terminate().await, 0);
+        fs::remove_file(Path::new(&cluster[id].flags["data-dir"]).join("state")).unwrap();
+        cluster[id].binary = RELEASED.to_owned();
+        cluster[id].start();
+        cluster[id].ready().await;
+        epoch = hand_over(&cluster, id, id, epoch).await;
     }
     referee.finish();
 }

@@ -103,10 +103,10 @@ async fn a_sidecar_and_a_caller_use_only_the_names_of_their_certificates() {
         assert_eq!(code(caller(holder, "infra").reelect(None, None).await), Code::PermissionDenied);
     }
     // The voter hears of each leader after that leader's own node has.
-    for (holder, name) in [("orders", "orders"), ("infra", "billing")] {
-        let reader = caller(Some(holder), name);
-        until("the leader", async || reader.state().await.unwrap().leader.is_some()).await;
+    for name in ["orders", "billing"] {
+        cluster[1].hears_of(name, None).await;
     }
+    assert_eq!(caller(Some("orders"), "orders").state().await.unwrap().epoch, epoch);
     assert!(caller(Some("orders"), "orders").reelect(None, None).await.unwrap().epoch > epoch);
     assert!(caller(Some("infra"), "billing").state().await.unwrap().leader.is_some());
 }

@@ -37,7 +37,12 @@ fn successor_of(id: i32, node: &Node) -> Process {
 }
 
 fn alone() -> Cluster {
+    alone_with(&[])
+}
+
+fn alone_with(flags: &[(&str, &str)]) -> Cluster {
     let mut cluster = Cluster::new(1, 0);
+    flags.iter().for_each(|(flag, value)| _ = cluster[1].set(flag, value));
     cluster[1].set("candidate", "campaign").start();
     cluster
 }

@@ -1,22 +1,23 @@
 //! With little CPU, starting a process can take longer than a grant lasts.
 
-use std::process::Command;
+use std::{process::Command, time::Duration};
 
-use super::{PLAIN, working};
-use crate::harness::{Cluster, Node, Process, binary, eventually, until};
+use rustix::process::Signal;
+
+use super::{PLAIN, alone_with, working};
+use crate::harness::{Cluster, Node, Process, binary, eventually, throughout, until};
 
 /// Its lease is below the delays, and above any stall of the machine.
 fn patient() -> Cluster {
-    let mut cluster = Cluster::new(1, 0);
-    cluster[1].set("candidate", "campaign").set("lease", "3s").start();
-    cluster
+    alone_with(&[("lease", "3s")])
 }
 
 /// `run` on one core. Those system calls return late, in it and in all that it starts.
 fn slowed(node: &Node, calls: &str, milliseconds: u32, words: &[&str]) -> Process {
     let core = rustix::thread::sched_getcpu().to_string();
     let mut command = Command::new("strace");
-    command.args(["-DDfqq", "--output=/dev/null", &format!("--trace={calls}")]);
+    let traced = calls.split(':').next().unwrap();
+    command.args(["-DDfqq", "--output=/dev/null", &format!("--trace={traced}")]);
     command.arg(format!("--inject={calls}:delay_exit={milliseconds}ms"));
     command.args(["taskset", "-c", &core, &binary(), "run", "--endpoint", &node.flags["grpc"]]);
     Process::start(command.args(words))
@@ -65,4 +66,34 @@ async fn copies_start_one_after_another() {
     })
     .await;
     assert!(begun < 8, "{}", run.log());
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn a_copy_that_ends_before_its_keeper_can_tell_of_it_counts_as_started() {
+    let cluster = patient();
+    let words = ["--election=group", "--shards=1", "sh", "-c", "exit 7"];
+    // Each process's first alone, since `run` starts a keeper for each attempt.
+    let run = slowed(&cluster[1], "clone:when=1", 4_000, &words);
+    run.logs("starting it again after a pause").await;
+}
+
+#[tokio::test]
+#[ignore = "needs strace"]
+async fn copies_that_wait_their_turn_do_not_start_after_sigterm() {
+    let cluster = patient();
+    let script = "trap 'echo ending; exit' TERM; echo working; sleep 100 & wait";
+    let words = ["--election=group", "--shards=16", "sh", "-c", script];
+    let run = slowed(&cluster[1], "timer_create", 200, &words);
+    run.logs("working").await;
+    // Or the node would ask for each shard back at once.
+    cluster[1].process().signal(Signal::STOP);
+    run.signal(Signal::TERM);
+    run.logs("ending").await;
+    throughout(Duration::from_secs(1), async || {
+        // The line of a copy that began just before the signal may come late.
+        let log = run.log();
+        assert!(log.split_once("ending").unwrap().1.matches("starting the").count() < 2, "{log}");
+    })
+    .await;
 }
