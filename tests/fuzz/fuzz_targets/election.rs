@@ -1,51 +1,17 @@
 //! Whatever its peers send, a voter neither panics, overflows nor spins.
 #![no_main]
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use electd::{
-    protocol::{
-        Abilities, Candidacy, Config, Connection, Declared, Failure, Hello, Input, Message, Node,
-        Now, Profile, Time, Voter, Voters,
-    },
+    protocol::{Abilities, Connection, Failure, Hello, Input, Message, Node},
     wire,
 };
-
-const LEASE: Duration = Duration::from_secs(1);
-
-fn profile(id: i64) -> Arc<Profile> {
-    Arc::new(Profile { id, ..Profile::default() })
-}
-
-fn list(ids: impl Iterator<Item = i64>) -> Vec<Voter> {
-    ids.map(|id| Voter { profile: profile(id), endpoint: "".into() }).collect()
-}
+use electd_fuzz::{LEASE, START, config, profile};
 
 libfuzzer_sys::fuzz_target!(|steps: Vec<(u8, u8, u8, &[u8])>| {
     let election = if steps.len().is_multiple_of(2) { "" } else { "a" };
-    let config = Config {
-        ensemble: "".into(),
-        election: election.into(),
-        service: None,
-        me: profile(2),
-        incarnation: 0,
-        voters: Voters::new(
-            2,
-            Arc::new(Declared { voters: list(1..=3), previous: list(3..=steps.len() as i64 % 6) }),
-        ),
-        lease: LEASE,
-        drain_timeout: LEASE,
-        epoch_floor: 0,
-        candidacy: Candidacy::Always,
-        zxid: 0,
-        well: true,
-        zookeeper: false,
-        by_name: false,
-        leave_timeout: Duration::from_secs(5),
-        max_guests: 1,
-    };
-    // A clock before 2026 is ignored, and no name could then be granted.
-    let mut now = Now { monotonic: Time(0), wall: 1_800_000_000_000 };
+    let (config, mut now) = (config(2, election, steps.len() as i64 % 6), START);
     let (mut election, mut opened) = (Node::new(now, config, None), BTreeSet::new());
     let mut view = election.view();
     for (action, who, pause, bytes) in steps {
