@@ -234,6 +234,20 @@ fn a_rollout_stops_at_a_new_voter_that_cannot_be_reached_and_says_so() {
 }
 
 #[test]
+fn voters_without_state_files_or_agreed_clocks_do_not_hold_up_another_s_change() {
+    let (old, new, mut world) = (list(&[4]), list(&[1, 2, 3]), World::new(4, 0));
+    for id in world.ids() {
+        world.declare(id, &new, (id == 3).then_some(&old));
+        // A claim would make them guess their floors.
+        world.host_mut(id).candidacy = Candidacy::Never;
+        world.host_mut(id).wall += id * 1_000_000_000;
+    }
+    world.checker.only_safety = true;
+    (1..=3).for_each(|id| world.start(id));
+    assert!(world.run_until(LEASE * 3, |world| world.has_finished(3, &new)));
+}
+
+#[test]
 fn a_careless_operator_breaks_no_promise() {
     let (seeds, completed, changes) = (seeds(SEEDS), AtomicU64::new(0), AtomicU64::new(0));
     in_parallel("seed", seeds.clone(), |seed| {
@@ -348,7 +362,11 @@ fn complete(world: &mut World, target: List, plan: &Plan) -> bool {
         })
     };
     let slow = world.checker.slow_until.max(world.disks_idle_at).saturating_sub(world.now);
-    assert!(world.run_until(slow + lease * 4, is_done), "the change to {new:?} did not finish");
+    assert!(
+        world.run_until(slow + lease * 4, is_done),
+        "the change to {new:?} did not finish: {:#?}",
+        Vec::from_iter(new.ids().iter().map(|id| world.node(*id).voter_change()))
+    );
     world.ids().filter(|id| !new.contains(*id)).for_each(|id| world.kill(id));
     let leads = |world: &World| world.leader().is_some();
     assert!(world.run_until(lease * 6, leads), "P3: the new voters elect nobody");

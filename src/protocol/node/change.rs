@@ -89,10 +89,12 @@ impl Node {
         own.into_iter().chain(others).filter_map(word).collect()
     }
 
-    /// Whether a change is held up until this voter has a floor, as a claim could be.
+    /// Whether a change is held up until this voter has a floor, as a claim could be. Another
+    /// voter's is too, since that counts only those that know their epochs.
     pub(super) fn change_awaits_floor(&self) -> bool {
-        self.config.voters.own().stage != Stage::InForce
-            && self.config.voters.is_current(self.config.me.id)
+        let voters = &self.config.voters;
+        let mut stances = voters.linked().map(|(_, stance)| stance).chain([voters.own()]);
+        stances.any(|stance| stance.stage != Stage::InForce) && voters.is_current(self.config.me.id)
     }
 
     /// Takes over what `mesh` has learned of the voters.
