@@ -135,11 +135,25 @@ class Namespace:
 
     def _find_pods(self):
         try:
-            with OPENER.open(f"{self.api}/pods?watch=1&timeoutSeconds=3600") as events:
-                for event in map(json.loads, events):
-                    self._follow(event["object"], is_gone=event["type"] == "DELETED")
-        finally:
-            self.violations.append("the referee no longer hears of new pods")
+            while not self.closed.is_set():
+                self._watch_pods()
+                self.closed.wait(0.1)
+        except Exception as error:  # noqa: BLE001 - the scenario must fail for any
+            self.violations.append(f"the referee no longer hears of new pods: {error!r}")
+
+    def _watch_pods(self):
+        """Until the API server ends the watch, which it may do at any time."""
+        listed = self.get("pods")
+        for name in self.addresses.keys() - {pod["metadata"]["name"] for pod in listed["items"]}:
+            del self.addresses[name]
+        for pod in listed["items"]:
+            self._follow(pod, is_gone=False)
+        version = listed["metadata"]["resourceVersion"]
+        with OPENER.open(f"{self.api}/pods?watch=1&resourceVersion={version}") as events:
+            for event in map(json.loads, events):
+                if event["type"] == "ERROR":
+                    return self.say(f"watching anew: {event['object']['message']}")
+                self._follow(event["object"], is_gone=event["type"] == "DELETED")
 
     def _follow(self, pod, is_gone):
         name, address = pod["metadata"]["name"], pod["status"].get("podIP")
