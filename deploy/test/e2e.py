@@ -31,6 +31,7 @@ FIRST = {
     "bad-rollout": (own_voters.bad_rollout,),
     "one-replica": (own_voters.one_replica,),
     "two-replicas": (own_voters.two_replicas,),
+    "renewal": (own_voters.renewal,),
     "budget": (own_voters.budget,),
 }
 # Starting many copies can starve other pods for a lease. So that comes afterwards, beside the

@@ -19,11 +19,13 @@ from steps import (
     await_log,
     await_rollout,
     await_voters,
+    blocks,
     break_node,
     image_values,
     install,
     render,
     roll,
+    shell,
     start_pod,
 )
 
@@ -196,6 +198,31 @@ def connect_as_an_ordinary_client(space):
                     context.wrap_socket(plain, server_hostname=name).close()
             finally:
                 forward.terminate()
+
+
+def renewal(space):
+    install(space)
+    before, old = space.settled(3), space.get("secrets/web-electd-tls")["data"]
+    page = blocks("chart.md", "Renewing the chart's certificate", "sh")
+    setup, steps = (block.replace("shop", space.name) for block in page)
+    making, function = setup.split("put()")
+    with tempfile.TemporaryDirectory() as work:
+        inside = f'cd {work}; electd() {{ {space.options.electd} "$@"; }}\n'
+        shell(inside + making)
+        for count, step in enumerate(steps.splitlines(), 1):
+            shell(f"{inside}put(){function}{step}")
+            # A change to a pod makes the kubelet refresh its volumes at once.
+            space.kubectl("annotate", "pods", "--all", "--overwrite", f"step={count}")
+            for pod in space.members():
+                await_log(space, pod, "loaded the changed TLS files", "electd", count)
+    new = space.get("secrets/web-electd-tls")["data"]
+    assert new.keys() == old.keys() and not set(new.values()) & set(old.values())
+
+    # It must outlast an upgrade, and serve a pod that starts with it.
+    install(space)
+    assert space.get("secrets/web-electd-tls")["data"] == new
+    space.kubectl("delete", "pod", next(pod for pod in space.members() if pod != before[0]))
+    assert space.settled(3) == before
 
 
 def budget(space):

@@ -57,12 +57,13 @@ def start_pod(space, name, *arguments):
     space.kubectl("create", "-f", "-", stdin=json.dumps(pod))
 
 
-def await_log(space, pod, text, container=None):
+def await_log(space, pod, text, container=None, count=1):
     def is_logged():
         try:
-            return text.encode() in space.fetch(f"pods/{pod}/log?container={container or pod}")
+            log = space.fetch(f"pods/{pod}/log?container={container or pod}")
         except OSError:  # It has not started.
             return False
+        return log.count(text.encode()) >= count
 
     eventually(f"{text!r} in the log of {pod}", is_logged)
 
