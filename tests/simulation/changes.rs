@@ -248,6 +248,24 @@ fn voters_without_state_files_or_agreed_clocks_do_not_hold_up_another_s_change()
 }
 
 #[test]
+fn voters_without_state_files_or_agreed_clocks_let_one_that_has_left_become_a_guest() {
+    let (old, new, mut world) = (list(&[1]), list(&[2, 3, 4]), World::new(4, 0));
+    world.ids().for_each(|id| world.declare(id, &new, Some(&old)));
+    world.ids().for_each(|id| world.host_mut(id).candidacy = Candidacy::Never);
+    world.checker.only_safety = true;
+    world.start_all();
+    assert!(world.run_until(LEASE * 3, |world| world.has_finished(1, &new)));
+    world.ids().for_each(|id| world.kill(id));
+    for id in 2..=4 {
+        world.wipe(id);
+        world.declare(id, &new, None);
+        world.host_mut(id).wall += id * 1_000_000_000;
+    }
+    world.start_all();
+    assert!(world.run_until(LEASE * 4, |world| !world.node(1).config().votes()));
+}
+
+#[test]
 fn a_careless_operator_breaks_no_promise() {
     let (seeds, completed, changes) = (seeds(SEEDS), AtomicU64::new(0), AtomicU64::new(0));
     in_parallel("seed", seeds.clone(), |seed| {

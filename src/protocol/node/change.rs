@@ -92,9 +92,9 @@ impl Node {
     /// Whether a change is held up until this voter has a floor, as a claim could be. Another
     /// voter's is too, since that counts only those that know their epochs.
     pub(super) fn change_awaits_floor(&self) -> bool {
-        let voters = &self.config.voters;
-        let mut stances = voters.linked().map(|(_, stance)| stance).chain([voters.own()]);
-        stances.any(|stance| stance.stage != Stage::InForce) && voters.is_current(self.config.me.id)
+        let (voters, me) = (&self.config.voters, self.config.me.id);
+        voters.linked().chain([(me, voters.own())]).any(|(id, stance)| stance.is_changing(id))
+            && voters.is_current(me)
     }
 
     /// Takes over what `mesh` has learned of the voters.
@@ -124,10 +124,9 @@ impl Node {
             self.outputs.push(Output::Event(Event::Reached(stage)));
         }
         let (now, own) = (self.now.monotonic, self.config.voters.own());
-        let is_leaving = || !own.declared.list().contains(self.config.me.id);
-        let is_over =
-            own.declared.previous.is_empty() || own.stage == Stage::InForce && !is_leaving();
-        if is_over || self.grantor.as_ref().and_then(Grantor::epochs).is_none() {
+        if !own.is_changing(self.config.me.id)
+            || self.grantor.as_ref().and_then(Grantor::epochs).is_none()
+        {
             self.hearing.retires_at = None;
             return;
         }

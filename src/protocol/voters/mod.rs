@@ -55,6 +55,14 @@ pub struct Stance {
     pub votes: bool,
 }
 
+impl Stance {
+    /// Whether voter `id`, whose stance this is, has yet to finish a change, or to leave after one.
+    pub(super) fn is_changing(&self, id: NodeId) -> bool {
+        !self.declared.previous.is_empty()
+            && (self.stage != Stage::InForce || !self.declared.list().contains(id))
+    }
+}
+
 #[derive(Clone, Debug)]
 struct Heard {
     stance: Stance,
