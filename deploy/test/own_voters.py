@@ -201,7 +201,7 @@ def connect_as_an_ordinary_client(space):
 
 
 def renewal(space):
-    install(space)
+    install(space, service={"tls": True})
     before, old = space.settled(3), space.get("secrets/web-electd-tls")["data"]
     page = blocks("chart.md", "Renewing the chart's certificate", "sh")
     setup, steps = (block.replace("shop", space.name) for block in page)
@@ -217,9 +217,10 @@ def renewal(space):
                 await_log(space, pod, "loaded the changed TLS files", "electd", count)
     new = space.get("secrets/web-electd-tls")["data"]
     assert new.keys() == old.keys() and not set(new.values()) & set(old.values())
+    connect_as_an_ordinary_client(space)
 
     # It must outlast an upgrade, and serve a pod that starts with it.
-    install(space)
+    install(space, service={"tls": True})
     assert space.get("secrets/web-electd-tls")["data"] == new
     space.kubectl("delete", "pod", next(pod for pod in space.members() if pod != before[0]))
     assert space.settled(3) == before
