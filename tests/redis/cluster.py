@@ -23,6 +23,8 @@ _ports = iter(range(10_000 + os.getpid() % 40 * 200, 20_000))
 def free_port():
     for port in _ports:
         with socket.socket() as probe, suppress(OSError):
+            # Or a child that another thread is starting would keep the port taken for a moment.
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(("127.0.0.1", port))
             return port
     raise AssertionError("no free port")

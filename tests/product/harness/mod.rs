@@ -8,7 +8,7 @@ mod process;
 mod referee;
 
 use std::{
-    net::{TcpListener, UdpSocket},
+    net::UdpSocket,
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -17,7 +17,10 @@ pub use cluster::{Cluster, Node, is_named};
 pub use electd::os::allow_many_files;
 pub use process::{Process, binary, electd, output};
 pub use referee::Referee;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpSocket,
+};
 
 /// Far more than anything takes. Speed is the benchmark's business.
 pub const PATIENCE: Duration = Duration::from_secs(40);
@@ -65,7 +68,10 @@ pub fn free_address() -> String {
     let free = candidates.find(|address| {
         let Ok(twin) = UdpSocket::bind(address) else { return false };
         HELD.lock().unwrap().push(twin);
-        TcpListener::bind(address).is_ok()
+        // It does not listen, or a child that another test is starting would keep the port taken.
+        let probe = TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        probe.bind(address.parse().unwrap()).is_ok()
     });
     free.expect("no free port")
 }
