@@ -58,8 +58,9 @@ pub struct Stance {
 impl Stance {
     /// Whether voter `id`, whose stance this is, has yet to finish a change, or to leave after one.
     pub(super) fn is_changing(&self, id: NodeId) -> bool {
-        !self.declared.previous.is_empty()
-            && (self.stage != Stage::InForce || !self.declared.list().contains(id))
+        let Declared { voters, previous } = &*self.declared;
+        !previous.is_empty()
+            && (self.stage != Stage::InForce || voters.iter().all(|voter| voter.profile.id != id))
     }
 }
 
