@@ -1,8 +1,14 @@
 //! Stories of many names on three voters. Application n runs on guest n + 4.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use crate::protocol::{CampaignError, Epoch, Name, Rare};
+use crate::protocol::{CampaignError, Epoch, Message, Name, Rare};
 
 use crate::{BEAT, LEASE, ms, world::World};
 
@@ -124,4 +130,25 @@ fn a_limited_guest_is_refused_another_service_s_name() {
     world.start_bidder(4, vec!["orders-eu".into()]);
     world.run(BEAT);
     assert_eq!(world.applications[0].error, Some(CampaignError::Forbidden));
+}
+
+#[test]
+fn batches_grow_only_while_the_voters_keep_up() {
+    let largest_batch = |lag: Duration| {
+        let (mut world, largest) = (World::new(3, 1).settled(), Arc::new(AtomicUsize::new(0)));
+        let seen = largest.clone();
+        world.tamper = Some(Box::new(move |sender, message| {
+            if let (4, Message::Requests(batch)) = (sender, message) {
+                seen.fetch_max(batch.items.len(), Relaxed);
+            }
+        }));
+        (1..=3).for_each(|voter| world.lags[4][voter] = lag);
+        let names: Vec<Name> = (0..3_000).map(|index| format!("locks/{index}").into()).collect();
+        world.start_bidder(4, names.clone());
+        world.run(LEASE * 15);
+        assert!(names.iter().all(|name| world.holder(name).is_some()));
+        largest.load(Relaxed)
+    };
+    assert!(largest_batch(Duration::ZERO) > 150);
+    assert!(largest_batch(BEAT * 2) < 25);
 }

@@ -67,7 +67,7 @@ impl Names {
         step: &mut Step,
     ) {
         let Some(uplink) = self.bidder.uplinks.on(connection) else { return };
-        uplink.pipe.took(&batch);
+        uplink.took(step.now.monotonic, &batch);
         let (session, now, lease) = (uplink.number, step.now.monotonic, step.config.lease);
         for notice in batch.items {
             let (bidder, config) = (&mut self.bidder, step.config);

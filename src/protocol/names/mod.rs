@@ -12,6 +12,7 @@ mod follower;
 mod groups;
 mod inbox;
 mod membership;
+mod pace;
 mod pipe;
 mod plan;
 mod registry;
@@ -318,6 +319,7 @@ impl Names {
         };
         let (connection, mut notices, mut spoke) = (contact.connection, Vec::new(), false);
         self.bidder.uplinks.flush(
+            as_voter.now.monotonic,
             |to| to == connection,
             |_, batch| {
                 spoke = true;
@@ -331,9 +333,9 @@ impl Names {
     }
 
     /// Sends what has gathered for the other nodes, in as few frames as will hold it.
-    pub fn flush(&mut self, outputs: &mut Outputs) {
+    pub fn flush(&mut self, now: Time, outputs: &mut Outputs) {
         let is_other = |to| self.loopback.as_ref().is_none_or(|own| own.connection != to);
-        self.bidder.uplinks.flush(is_other, |connection, batch| {
+        self.bidder.uplinks.flush(now, is_other, |connection, batch| {
             outputs.send(connection, Message::Requests(batch))
         });
         if let Some(registry) = &mut self.registry {

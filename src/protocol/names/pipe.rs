@@ -7,7 +7,7 @@ use crate::protocol::{Batch, name::CHUNK, named_message::Item};
 
 const WINDOW: u32 = 8;
 /// With the envelope, below the 16 KiB that a peer buffers.
-const BATCH_WEIGHT: usize = 15_000;
+pub const BATCH_WEIGHT: usize = 15_000;
 
 #[derive(Debug)]
 pub struct Pipe<T> {
@@ -48,9 +48,11 @@ impl<T: Item> Pipe<T> {
         self.taken = self.taken.saturating_add(u32::from(!batch.items.is_empty()));
     }
 
-    pub fn next_batch(&mut self) -> Option<Batch<T>> {
+    /// Of at most that `weight`, or else of one item.
+    pub fn next_batch(&mut self, weight: usize) -> Option<Batch<T>> {
         let mut items = core::mem::take(&mut self.urgent);
-        let mut room = if self.unacknowledged < WINDOW { BATCH_WEIGHT } else { 0 };
+        let weight = weight.max(self.queue.front().map_or(0, Item::weight));
+        let mut room = if self.unacknowledged < WINDOW { weight } else { 0 };
         room = room.saturating_sub(items.iter().map(Item::weight).sum());
         while let Some(left) = self.queue.front().and_then(|item| room.checked_sub(item.weight())) {
             items.extend(self.queue.pop_front());

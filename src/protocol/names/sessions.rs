@@ -4,7 +4,7 @@
 use core::num::NonZeroU64;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::pipe::Pipe;
+use super::pipe::{BATCH_WEIGHT, Pipe};
 use crate::protocol::{
     Batch, Connection, Epoch, Name, Notice, Owner, SessionNumber, Tenure, Time, Topic,
     config::{SERVICE_NAMES, VOTER_NAMES},
@@ -86,7 +86,7 @@ impl Session {
         {
             self.pipe.push(Notice::Owner(name, owner));
         }
-        self.pipe.next_batch()
+        self.pipe.next_batch(BATCH_WEIGHT)
     }
 
     pub fn is_hungry(&self) -> bool {

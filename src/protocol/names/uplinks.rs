@@ -2,9 +2,9 @@
 
 use core::time::Duration;
 
-use super::pipe::Pipe;
+use super::{pace::Pace, pipe::Pipe};
 use crate::protocol::{
-    Batch, Config, Connection, Request, SessionNumber, Time, io::Contact, lease::Backings,
+    Batch, Config, Connection, Notice, Request, SessionNumber, Time, io::Contact, lease::Backings,
     name::Sweep,
 };
 
@@ -34,6 +34,14 @@ pub struct Uplink {
     /// Whether its grants count at present.
     pub is_live: bool,
     pub pipe: Pipe<Request>,
+    pace: Pace,
+}
+
+impl Uplink {
+    pub fn took(&mut self, now: Time, batch: &Batch<Notice>) {
+        self.pipe.took(batch);
+        self.pace.acknowledged(now, batch.acknowledges, self.lease, self.pipe.queued() > 0);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +69,7 @@ impl Uplinks {
             sweep: Sweep::default(),
             is_live: false,
             pipe,
+            pace: Pace::new(),
         });
     }
 
@@ -192,11 +201,15 @@ impl Uplinks {
 
     pub fn flush(
         &mut self,
+        now: Time,
         is_wanted: impl Fn(Connection) -> bool,
         mut send: impl FnMut(Connection, Batch<Request>),
     ) {
         for uplink in self.all.iter_mut().filter(|u| is_wanted(u.contact.connection)) {
-            while let Some(batch) = uplink.pipe.next_batch() {
+            while let Some(batch) = uplink.pipe.next_batch(uplink.pace.weight()) {
+                if !batch.items.is_empty() {
+                    uplink.pace.sent(now);
+                }
                 send(uplink.contact.connection, batch);
             }
         }

@@ -125,7 +125,7 @@ impl Node {
             self.outputs.push(Output::Leader(self.config.ensemble.clone(), leader));
         }
         self.answer_campaigns();
-        self.names.flush(&mut self.outputs);
+        self.names.flush(now.monotonic, &mut self.outputs);
         if self.lifecycle.is_shutting_down() {
             self.leave();
         }
