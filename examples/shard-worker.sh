@@ -20,8 +20,12 @@ write() {
   flock --unlock 3
 }
 
-trap 'write stops "$2"; exit' TERM
+# A shard can be asked back at once. That waits until the start is written.
+is_asked=false
+trap 'is_asked=true' TERM
 write starts "$2"
+trap 'write stops "$2"; exit' TERM
+if $is_asked; then kill -TERM $$; fi
 while true; do
   # A pause that SIGTERM ends at once.
   read -rt 1 -u 4 || true
