@@ -99,6 +99,11 @@ impl Grantor {
         self.record.certain().map(|file| file.stage)
     }
 
+    /// Whether it does not know what it once granted, and has no floor yet.
+    pub fn lacks_floor(&self) -> bool {
+        self.floor.is_required()
+    }
+
     /// `None` while grants from before its start may count, or it does not know what it once granted.
     pub fn epochs(&self) -> Option<Epochs> {
         let named =

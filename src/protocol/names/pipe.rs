@@ -1,7 +1,7 @@
 //! One direction of a session. Only a few batches are under way at a time, so that neither the
 //! socket nor the receiver's queue holds much ahead of a ping.
 
-use std::collections::VecDeque;
+use std::collections::{VecDeque, vec_deque::Drain};
 
 use crate::protocol::{Batch, name::CHUNK, named_message::Item};
 
@@ -9,23 +9,29 @@ const WINDOW: u32 = 8;
 /// With the envelope, below the 16 KiB that a peer buffers.
 pub const BATCH_WEIGHT: usize = 15_000;
 
+/// `S` is what the sender notes about each batch.
 #[derive(Debug)]
-pub struct Pipe<T> {
+pub struct Pipe<T, S = ()> {
     queue: VecDeque<T>,
     /// These go at once, whatever the window says, and so overtake the queue.
     urgent: Vec<T>,
-    unacknowledged: u32,
+    unacknowledged: VecDeque<S>,
     /// Batches taken from the other direction since that was last told.
     taken: u32,
 }
 
-impl<T> Default for Pipe<T> {
+impl<T, S> Default for Pipe<T, S> {
     fn default() -> Self {
-        Self { queue: VecDeque::new(), urgent: Vec::new(), unacknowledged: 0, taken: 0 }
+        Self {
+            queue: VecDeque::new(),
+            urgent: Vec::new(),
+            unacknowledged: VecDeque::new(),
+            taken: 0,
+        }
     }
 }
 
-impl<T: Item> Pipe<T> {
+impl<T: Item, S> Pipe<T, S> {
     pub fn push(&mut self, item: T) {
         self.queue.push_back(item);
     }
@@ -43,16 +49,17 @@ impl<T: Item> Pipe<T> {
         self.queue.len() < CHUNK
     }
 
-    pub fn took<U>(&mut self, batch: &Batch<U>) {
-        self.unacknowledged = self.unacknowledged.saturating_sub(batch.acknowledges);
+    /// Gives the stamps of the batches that it acknowledges.
+    pub fn took<U>(&mut self, batch: &Batch<U>) -> Drain<'_, S> {
         self.taken = self.taken.saturating_add(u32::from(!batch.items.is_empty()));
+        self.unacknowledged.drain(..self.unacknowledged.len().min(batch.acknowledges as usize))
     }
 
     /// Of at most that `weight`, or else of one item.
-    pub fn next_batch(&mut self, weight: usize) -> Option<Batch<T>> {
+    pub fn next_batch(&mut self, weight: usize, stamp: S) -> Option<Batch<T>> {
         let mut items = core::mem::take(&mut self.urgent);
         let weight = weight.max(self.queue.front().map_or(0, Item::weight));
-        let mut room = if self.unacknowledged < WINDOW { weight } else { 0 };
+        let mut room = if self.unacknowledged.len() < WINDOW as usize { weight } else { 0 };
         room = room.saturating_sub(items.iter().map(Item::weight).sum());
         while let Some(left) = self.queue.front().and_then(|item| room.checked_sub(item.weight())) {
             items.extend(self.queue.pop_front());
@@ -65,7 +72,7 @@ impl<T: Item> Pipe<T> {
         if self.queue.is_empty() {
             self.queue.shrink_to(CHUNK / 16);
         }
-        self.unacknowledged += u32::from(!items.is_empty());
+        self.unacknowledged.extend((!items.is_empty()).then_some(stamp));
         Some(Batch { acknowledges: core::mem::take(&mut self.taken), items })
     }
 }

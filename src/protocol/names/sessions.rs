@@ -86,7 +86,7 @@ impl Session {
         {
             self.pipe.push(Notice::Owner(name, owner));
         }
-        self.pipe.next_batch(BATCH_WEIGHT)
+        self.pipe.next_batch(BATCH_WEIGHT, ())
     }
 
     pub fn is_hungry(&self) -> bool {

@@ -33,14 +33,16 @@ pub struct Uplink {
     pub sweep: Sweep,
     /// Whether its grants count at present.
     pub is_live: bool,
-    pub pipe: Pipe<Request>,
+    pub pipe: Pipe<Request, Time>,
     pace: Pace,
 }
 
 impl Uplink {
     pub fn took(&mut self, now: Time, batch: &Batch<Notice>) {
-        self.pipe.took(batch);
-        self.pace.acknowledged(now, batch.acknowledges, self.lease, self.pipe.queued() > 0);
+        let has_backlog = self.pipe.queued() > 0;
+        for sent in self.pipe.took(batch) {
+            self.pace.acknowledged(now.since(sent), self.lease, has_backlog);
+        }
     }
 }
 
@@ -206,10 +208,7 @@ impl Uplinks {
         mut send: impl FnMut(Connection, Batch<Request>),
     ) {
         for uplink in self.all.iter_mut().filter(|u| is_wanted(u.contact.connection)) {
-            while let Some(batch) = uplink.pipe.next_batch(uplink.pace.weight()) {
-                if !batch.items.is_empty() {
-                    uplink.pace.sent(now);
-                }
+            while let Some(batch) = uplink.pipe.next_batch(uplink.pace.weight(), now) {
                 send(uplink.contact.connection, batch);
             }
         }

@@ -93,7 +93,11 @@ impl Node {
     /// voter's is too, since that counts only those that know their epochs.
     pub(super) fn change_awaits_floor(&self) -> bool {
         let (voters, me) = (&self.config.voters, self.config.me.id);
-        voters.linked().chain([(me, voters.own())]).any(|(id, stance)| stance.is_changing(id))
+        self.grantor.as_ref().is_some_and(|grantor| grantor.lacks_floor())
+            && voters
+                .linked()
+                .chain([(me, voters.own())])
+                .any(|(id, stance)| stance.is_changing(id))
             && voters.is_current(me)
     }
 
