@@ -122,6 +122,29 @@ fn a_forgotten_name_comes_back_with_a_higher_epoch() {
     assert!(world.holder(&names[0]).unwrap().1 > epoch);
 }
 
+/// `Sessions::remove` is what would fail.
+#[test]
+fn a_void_bid_is_refunded_although_its_name_is_forgotten_before_the_sweep() {
+    let mut world = World::with_witnesses(2).named().settled();
+    // It cannot win, so only its bids keep the names.
+    (2..=3).for_each(|voter| world.cut(4, voter));
+    world.run(LEASE * 2);
+    world.start_bidder(4, (0..9_000).map(|index| format!("locks/{index:04}").into()).collect());
+    world.start_bidder(5, vec!["other".into()]);
+    world.run(BEAT * 2);
+    assert!(world.node(1).census().voted_on > 9_000);
+    world.freeze(1);
+    world.kill(4);
+    for _ in 0..2 {
+        world.run(ms(5));
+        world.toggle_bid(1, "locks/8999".into());
+    }
+    world.run(ms(5));
+    world.thaw(1);
+    world.run(LEASE * 2);
+    assert_eq!(world.node(1).census().voted_on, 2, "the nodes' own election, and the other");
+}
+
 #[test]
 fn a_limited_guest_is_refused_another_service_s_name() {
     let mut world = World::with_witnesses(1).named();

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::sessions::{SessionId, Sessions};
+use super::sessions::{Session, SessionId, Sessions};
 use crate::protocol::{
     Bid, Ending, Epoch, Name, NodeId, Notice, Owner, Rare, Tenure, Time,
     io::Outputs,
@@ -103,9 +103,23 @@ impl Contest {
     }
 
     /// Gives the bid that it replaces.
-    pub fn bid(&mut self, session: SessionId, bid: Bid) -> Option<Bid> {
+    pub fn bid(
+        &mut self,
+        session: SessionId,
+        bid: Bid,
+        sessions: &Sessions,
+        effects: &mut Effects,
+    ) -> Option<Bid> {
         if let Some((_, old)) = self.bids.iter_mut().find(|(bidder, _)| *bidder == session) {
             return Some(core::mem::replace(old, bid));
+        }
+        // A node that reconnects may bid before its void bid is swept, and the list never shrinks.
+        if self.bids.len() == self.bids.capacity() {
+            self.bids.retain(|(bidder, _)| {
+                let stands = sessions.get(*bidder).is_some_and(Session::is_open);
+                effects.departed.extend((!stands).then_some(*bidder));
+                stands
+            });
         }
         self.bids.push((session, bid));
         None

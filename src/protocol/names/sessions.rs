@@ -262,7 +262,8 @@ impl Sessions {
     }
 
     pub fn remove(&mut self, id: SessionId) {
-        self.all.remove(&id);
+        let is_refunded = self.all.remove(&id).is_none_or(|session| session.names.is_empty());
+        assert!(is_refunded || !cfg!(test), "its account would be short for good");
     }
 
     /// Counts one more name, topic or group against the session's account, unless that is full. It

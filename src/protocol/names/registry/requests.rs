@@ -39,7 +39,9 @@ impl Registry {
             Request::Bid { name, bid, tries } => {
                 let Some(name) = self.admit(id, name, false, step) else { return };
                 let Some(contest) = self.contests.get_mut(&name) else { return };
-                let followed = contest.bid(id, bid).is_some_and(|old| old.follows());
+                let followed = contest
+                    .bid(id, bid, &self.sessions, &mut effects)
+                    .is_some_and(|old| old.follows());
                 if let Some(owner) =
                     contest.owner(&self.sessions).filter(|_| bid.follows() && !followed)
                 {
