@@ -23,7 +23,8 @@ const VOTERS: i64 = 5;
 /// These are never restarted by a fault, so that their memory can be followed.
 const SPARED: [i64; 2] = [1, VOTERS + 1];
 
-/// The latest hold of each name, as the applications saw it.
+/// The latest hold of each name of one service, as its applications saw it. With one ledger for all,
+/// counting it on a busy machine would keep them from their heartbeats for over a lease.
 #[derive(Default)]
 struct Ledger {
     holds: HashMap<String, (i64, Weak<Guard>)>,
@@ -90,9 +91,9 @@ async fn locker(endpoint: String, lock: String, log: PathBuf) {
     }
 }
 
-async fn all_are_held(ledger: &Shared, services: usize) {
-    let (all, mut most) = (services * (1 + NAMES + SHARDS as usize), 0);
-    let held = || {
+async fn all_are_held(ledgers: &[Shared]) {
+    let (all, mut most) = (ledgers.len() * (1 + NAMES + SHARDS as usize), 0);
+    let held = |ledger: &Shared| {
         let ledger = ledger.lock().unwrap();
         assert!(ledger.violations.is_empty(), "{:#?}", ledger.violations);
         ledger.holds.values().filter(|(_, guard)| is_valid(guard)).count()
@@ -100,7 +101,7 @@ async fn all_are_held(ledger: &Shared, services: usize) {
     while most < all {
         most = eventually(&format!("more than {most} of {all} names to be held"), async || {
             sleep(Duration::from_millis(100)).await;
-            Some(held()).filter(|held| *held > most)
+            Some(ledgers.iter().map(held).sum()).filter(|held| *held > most)
         })
         .await;
     }
@@ -172,10 +173,14 @@ async fn nothing_overlaps_and_memory_stays_flat() {
         .iter_mut()
         .for_each(|node| _ = node.set("candidate", "campaign"));
     cluster.nodes.iter_mut().for_each(Node::start);
-    let (ledger, mut applications) = (Shared::default(), Vec::new());
+    let (mut ledgers, mut applications) = (Vec::new(), Vec::new());
     for group in cluster.nodes[VOTERS as usize..].chunks(10) {
-        applications.extend(group.iter().map(|node| application(node, ledger.clone())));
-        all_are_held(&ledger, applications.len() / 2).await;
+        for pair in group.chunks(2) {
+            let ledger = Shared::default();
+            applications.extend(pair.iter().map(|node| application(node, ledger.clone())));
+            ledgers.push(ledger);
+        }
+        all_are_held(&ledgers).await;
     }
     let referee =
         Referee::watch_nodes(&cluster.nodes[..VOTERS as usize], Duration::from_millis(20));
@@ -192,7 +197,7 @@ async fn nothing_overlaps_and_memory_stays_flat() {
         while memory.len() < 2 || began.elapsed() < until {
             let kind = fault(&mut cluster, &network, new, memory.len()).await;
             *faults.entry(kind).or_default() += 1;
-            all_are_held(&ledger, SERVICES).await;
+            all_are_held(&ledgers).await;
             memory.push(SPARED.map(|id| cluster[id].process().resident_kibibytes() / 1024));
         }
     }
@@ -204,7 +209,7 @@ async fn nothing_overlaps_and_memory_stays_flat() {
     assert!(turns.is_sorted() && turns.len() > 10, "{turns:?}");
     turns.dedup();
 
-    let wins = ledger.lock().unwrap().wins;
+    let wins: usize = ledgers.iter().map(|ledger| ledger.lock().unwrap().wins).sum();
     println!("{faults:?}; {wins} wins and {} locks in {:.0?}", turns.len(), began.elapsed());
     println!("MiB of a voter and a sidecar: {memory:?}");
     for node in 0..SPARED.len() {
